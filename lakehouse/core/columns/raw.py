@@ -20,7 +20,9 @@ RAW_ERROR = "_raw_error"  # string: why it could not be read; such a row is reje
 RAW_BYTES = "_raw_bytes"  # binary: the unreadable row as it came
 RAW_SWEPT = "_raw_swept_at"  # timestamp: the file holds a sweep's tombstones, each a typed key and cursor
 RAW_RESPELLED = "_raw_respelled"  # true: those tombstones are of keys that the source has respelled
-BOOKKEEPING = (RAW_FILE, RAW_LINE, RAW_ERROR, RAW_BYTES, RAW_SWEPT, RAW_RESPELLED)
+RAW_DELETED = "_raw_deleted"  # boolean: a log says that the row's key was deleted
+RAW_COMMITTED = "_raw_committed_at"  # timestamp: when a log's change was committed at the source
+BOOKKEEPING = (RAW_FILE, RAW_LINE, RAW_ERROR, RAW_BYTES, RAW_SWEPT, RAW_RESPELLED, RAW_DELETED, RAW_COMMITTED)
 
 _TAG_KEY = b"lakehouse"
 

@@ -1,0 +1,1 @@
+"""Change capture: a database's own log as a source."""
