@@ -42,7 +42,7 @@ class Download:
     def of(cls, entry: Entry, file: IO[bytes]) -> "Download":
         file.seek(0)
         digest = hashlib.sha256()
-        while chunk := file.read(2**18):
+        while chunk := file.read(2**16):
             digest.update(chunk)
         download = cls(entry, file, digest.hexdigest())
         download.confirm_size()

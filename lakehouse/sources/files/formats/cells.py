@@ -2,8 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice
 
 FIGURE = re.compile(r"\W{0,2}\d[\d\s.,:/'+\-TZ]*\W?")  # a number, an amount or a date
@@ -12,17 +10,14 @@ MAX_TITLE_LINES = 500
 _SAMPLE_ROWS = 50
 
 
-@dataclass(frozen=True)
 class Row:
     """A row of cells as text, with its line number."""
 
-    line: int
-    cells: Sequence[str]
-    follows_blank: bool = False
+    __slots__ = ("cells", "filled", "follows_blank", "line")
 
-    @cached_property
-    def filled(self) -> list[str]:
-        return list(filter(None, map(str.strip, self.cells)))
+    def __init__(self, line: int, cells: Sequence[str], follows_blank: bool = False) -> None:
+        self.line, self.cells, self.follows_blank = line, cells, follows_blank
+        self.filled = list(filter(None, map(str.strip, cells)))
 
     @property
     def has_figures(self) -> bool:
@@ -33,10 +28,10 @@ class Row:
 
     def repeats(self, other: "Row") -> bool:
         """A file that was appended to another may bring its byte order mark."""
-        return len(self.filled) == len(other.filled) and all(
-            own.lstrip("\ufeff").strip('"').lower() == name.lower()
-            for own, name in zip(self.filled, other.filled, strict=True)
-        )
+        for own, name in zip(self.filled, other.filled, strict=False):
+            if own.lstrip("\ufeff").strip('"').lower() != name.lower():
+                return False
+        return len(self.filled) == len(other.filled)
 
 
 def first_rows(rows: Iterator[Row]) -> list[Row]:

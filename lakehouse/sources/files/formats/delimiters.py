@@ -27,9 +27,9 @@ def sample_rows(lines: Sequence[str], delimiter: str, options: FilesTable) -> li
         )
         line, follows_blank = skipped + 1, False
         for cells in reader:
-            if is_filled := bool("".join(cells).strip()):
-                yield Row(line, cells, follows_blank)
-            line, follows_blank = skipped + reader.line_num + 1, not is_filled
+            if (row := Row(line, cells, follows_blank)).filled:
+                yield row
+            line, follows_blank = skipped + reader.line_num + 1, not row.filled
 
     return first_rows(rows())
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 from lakehouse.errors import DataError
@@ -113,10 +114,12 @@ def _figure_headings(row: Row, below: Sequence[Row]) -> list[int]:
 
 def _second_header(header: Row, below: Sequence[Row]) -> Row | None:
     for position, row in enumerate(below[:-1]):
+        if position and not row.follows_blank:
+            continue  # a row of units, perhaps
         if len(row.filled) >= max(2, len(header.filled)) and not row.has_figures:
             is_apart = _is_set_apart(row, [header, *below])
             if not (is_apart or position):
-                continue  # a row of units, perhaps
+                continue
             rest = below[position + 1 :]
             headings = {row.cell(index) for index in _figure_headings(row, rest)}
             if headings and (is_apart or (len(headings) == len(row.filled) and len(rest) > 1)):
@@ -126,6 +129,9 @@ def _second_header(header: Row, below: Sequence[Row]) -> Row | None:
 
 def _is_data(row: Row, below: Sequence[Row]) -> bool:
     """Whether as many of its cells resemble the values below them as stand out from those."""
+    words = set(row.filled)
+    if not any(map(_kind, words)) and all(words.isdisjoint(each.filled) for each in below):
+        return False  # Words that occur nowhere below: most headers end here.
     if _is_series(row, below) and not any(_is_series(each, below) for each in below[:1]):
         return False
     cells = dict(enumerate(map(str.strip, row.cells)))
@@ -155,6 +161,7 @@ def _is_like(cell: str, values: list[str]) -> bool:
     return 2 * kinds[kind] > len(values)
 
 
+@lru_cache(maxsize=4096)
 def _kind(cell: str) -> str | None:
     """None for plain words. Codes and dates are alike if only their digits differ."""
     if match := _KINDS.fullmatch(cell):

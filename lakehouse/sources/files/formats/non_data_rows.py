@@ -14,6 +14,7 @@ from lakehouse.core.columns.raw import RAW_ERROR, RAW_LINE
 from lakehouse.errors import DataError
 from lakehouse.sources.files.formats.cells import FIGURE, NO_VALUE, Row, holds_figures
 from lakehouse.sources.files.formats.content import Content
+from lakehouse.transform.values import text_bytes
 
 TAIL_ROWS = 10
 _SMALL = 10
@@ -30,6 +31,7 @@ _TOTAL_WORD = (
     r"(?:grand |sub[ -]?|sous-)?total[es]?|(?:zwischen|gesamt)?sum(?:me)?|gesamt|totaal"
     r"|итого|всего|合计|合計|小计|小計"
 )
+_TOTAL_STEMS = ("tota", "sum", "gesamt", "итого", "всего", "计", "計")  # Each of those words has one.
 _TOTAL = re.compile(rf"(?i)(?:{_TOTAL_WORD})(?:[ :]*\(.*\))?[ :]*")
 _STATISTIC = re.compile(r"(?i)(?:average|avg|mean|median|count|min(?:imum)?|max(?:imum)?)[ :]*")
 _NO_NAME = re.compile(r"(?i)^\s*(?:grand |sub|sous-|zwischen|gesamt\w|小)|[:(]")
@@ -74,23 +76,31 @@ class NonDataRows:
         reasons = {self._sample[0].line: _UNITS} if self._has_units else {}
         columns = batch.columns[: self._width]
         labels = pc.coalesce(*columns) if columns[0].null_count else columns[0]
-        if self._options.skip_rows is None and self._header.filled:
+        # Compiling a pattern costs more than parsing a small file, and most files have none of its words.
+        text = text_bytes(labels).to_pybytes().decode().casefold()
+        if self._options.skip_rows is None and any(
+            each.casefold() in text for each in self._header.filled[:1]
+        ):
             name = "".join(rf"\x{{{ord(each):x}}}" for each in self._header.filled[0])
             named = batch.filter(pc.match_substring_regex(labels, rf'(?i)^[\s"\x{{feff}}]*{name}[\s"]*$'))
             if len(named) and (self._width > 1 or self._holds_figures(0)):
                 reasons |= {row.line: _HEADER for row in self._rows(named) if row.repeats(self._header)}
         if self._options.skip_footer is None:
-            labelled = batch.filter(pc.match_substring_regex(labels, _WITH_TOTAL.pattern))
-            if len(labelled) and not self._holds_figures(0):
-                blanks = (pc.equal(each, "").fill_null(True) for each in labelled.columns[: self._width])
-                is_plain = pc.match_substring_regex(labelled.column(0), _NO_NAME.pattern).fill_null(False)
-                labelled = labelled.filter(reduce(pc.or_, blanks, is_plain))
-            totals = list(filter(self._is_labelled_total, self._rows(labelled)))
-            if len(totals) == 1 and self._is_data_named_total(totals[0], batch):
-                totals = []
+            totals = (
+                self._labelled_totals(batch, labels) if any(each in text for each in _TOTAL_STEMS) else []
+            )
             reasons = {row.line: _TOTALS for row in (*totals, *self._bare_subtotals(batch))} | reasons
             self._refuse_second_table(batch)
         return reasons
+
+    def _labelled_totals(self, batch: pa.RecordBatch, labels: pa.Array) -> list[Row]:
+        labelled = batch.filter(pc.match_substring_regex(labels, _WITH_TOTAL.pattern))
+        if len(labelled) and not self._holds_figures(0):
+            blanks = (pc.equal(each, "").fill_null(True) for each in labelled.columns[: self._width])
+            is_plain = pc.match_substring_regex(labelled.column(0), _NO_NAME.pattern).fill_null(False)
+            labelled = labelled.filter(reduce(pc.or_, blanks, is_plain))
+        totals = list(filter(self._is_labelled_total, self._rows(labelled)))
+        return [] if len(totals) == 1 and self._is_data_named_total(totals[0], batch) else totals
 
     def _is_data_named_total(self, row: Row, batch: pa.RecordBatch) -> bool:
         """A lone Total amid the data, which lacks a value and sums nothing above it."""
@@ -129,7 +139,10 @@ class NonDataRows:
 
     def _refuse_second_table(self, batch: pa.RecordBatch) -> None:
         """Its header follows a blank line, and has words where the first table has figures."""
-        after_gaps = np.flatnonzero(np.diff(batch[RAW_LINE][:-1]) > 1) + 1
+        lines = batch[RAW_LINE]
+        if not len(batch) or lines[-1].as_py() - lines[0].as_py() < len(batch):
+            return
+        after_gaps = np.flatnonzero(np.diff(lines[:-1]) > 1) + 1
         if not 0 < 3 * len(after_gaps) < len(batch):
             return  # Some files have a blank line after every row.
         indexes, rows = list(filter(self._holds_figures, range(self._width))), batch.take(after_gaps)
@@ -155,6 +168,8 @@ class NonDataRows:
         reasons: Reasons = {}
         if self._options.skip_footer is not None or self._width == 1:
             return reasons
+        if batches and not all(map(self._may_be_footer, self._rows(batches[-1][-1:]))):
+            return reasons
         rows = [row for batch in batches for row in self._rows(batch[-TAIL_ROWS:])][-TAIL_ROWS:]
         while len(rows) > 1 and self._is_note(rows[-1], rows):
             reasons[rows.pop().line] = _NOTE
@@ -164,6 +179,9 @@ class NonDataRows:
         elif rows and self._is_last_total(rows[-1]):
             reasons[rows[-1].line] = _TOTALS
         return reasons
+
+    def _may_be_footer(self, row: Row) -> bool:
+        return len(row.filled) == 1 or self._is_summary(row) or bool(_WITH_TOTAL.search(row.filled[0]))
 
     def _rows(self, batch: pa.RecordBatch) -> Iterator[Row]:
         if RAW_ERROR in batch.schema.names:
@@ -186,13 +204,11 @@ class NonDataRows:
     def _is_summary(self, row: Row) -> bool:
         """Whether the first column tells it from data, by lacking its value or its figure."""
         return self._lacks(row, [0]) or bool(
-            row.cell(0) and self._holds_figures(0) and not FIGURE.fullmatch(row.cell(0))
+            row.cell(0) and not FIGURE.fullmatch(row.cell(0)) and self._holds_figures(0)
         )
 
     def _lacks(self, row: Row, columns: Iterable[int]) -> bool:
-        return bool(self._data) and any(
-            not row.cell(index) and self._is_always_filled(index) for index in columns
-        )
+        return any(not row.cell(index) and self._data and self._is_always_filled(index) for index in columns)
 
     def _is_labelled_total(self, row: Row) -> bool:
         """Whether it is labelled as a total, and is not filled in as a customer of that name would be."""

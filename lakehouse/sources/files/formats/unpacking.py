@@ -80,7 +80,9 @@ def members(
         check = partial(check_unpacked_size, packed_bytes, options)
         yield unpacked(name, name.rpartition(".")[0], partial(_decompressed, file, decompress, check))
     else:
-        yield Member(name, _format(name, options), partial(_chunks, lambda: nullcontext(rewound())), rewound)
+        # Asking for a whole block allocates one, however small the file is.
+        chunks = partial(_chunks, lambda: nullcontext(rewound()), min(packed_bytes, BLOCK_BYTES))
+        yield Member(name, _format(name, options), chunks, rewound)
 
 
 def is_packed(name: str) -> bool:
@@ -93,9 +95,9 @@ def check_unpacked_size(packed_bytes: int, options: FilesTable, unpacked_bytes: 
         raise DataError(f"it unpacks to more than {limit:,} bytes. If that is right, raise `max_unpacked`.")
 
 
-def _chunks(open_stream: Callable[[], Any]) -> Iterator[bytes]:
+def _chunks(open_stream: Callable[[], Any], size: int = BLOCK_BYTES) -> Iterator[bytes]:
     with open_stream() as stream:
-        while chunk := stream.read(BLOCK_BYTES):
+        while chunk := stream.read(size):
             yield chunk
 
 
