@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Callable, Sequence
-from decimal import Decimal
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from typing import Any
 
 import msgspec
@@ -50,6 +50,21 @@ def decode_objects(texts: Sequence[bytes | Raw], parse: Callable[..., Any] = dec
 def slow_decoder(**number_parsers: Any) -> Callable[[str], Any]:
     """Several times slower, but it reads NaN, notices repeats and says where the text is broken."""
     return json.JSONDecoder(object_pairs_hook=_without_repeats, **number_parsers).decode
+
+
+_EXACT = Context(prec=MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX)
+_as_decimals = json.JSONDecoder(parse_int=Decimal, parse_float=Decimal).decode
+_sorted = json.JSONEncoder(sort_keys=True, default=lambda number: {"\0": str(_EXACT.normalize(number or 0))})
+
+
+def canonical(text: str) -> str:
+    """Equal for equal values, whatever the spaces, the order of fields and the spelling of numbers."""
+    try:
+        return _sorted.encode(_as_decimals(text))
+    except (ValueError, ArithmeticError):
+        return text
+    except RecursionError:
+        return ""
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,14 +1,13 @@
 """Reduces a row to a day, an id and a hash, which are the same wherever the row was read."""
 
-import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from typing import Any
 
 import pyarrow as pa
 
 from lakehouse.config.project import Table
+from lakehouse.core import exact_json
 from lakehouse.core.columns import names, types
 from lakehouse.core.columns.types import ColumnType
 from lakehouse.core.streams import rebatch
@@ -22,10 +21,6 @@ Batches = Iterable[pa.RecordBatch]
 
 CONTENT = "_row_content"
 PERIOD = (names.VALID_FROM, names.VALID_TO)
-
-_EXACT = Context(prec=MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX)
-_decode = json.JSONDecoder(parse_int=Decimal, parse_float=Decimal).decode
-_encode = json.JSONEncoder(sort_keys=True, default=lambda number: {"\0": str(_EXACT.normalize(number or 0))})
 
 
 @dataclass(frozen=True)
@@ -90,19 +85,9 @@ class Digest:
         if self._engine in ("postgres", "greenplum"):
             for position, (name, held) in enumerate(self.columns.items()):
                 if held == types.JSON:
-                    batch = batch.set_column(position, name, map_values(batch[name], _canonical_json))
+                    batch = batch.set_column(position, name, map_values(batch[name], exact_json.canonical))
         return batch
 
 
 def _type_name(held: ColumnType) -> str:
     return "VARCHAR" if held == types.JSON else DuckDB.type_names.get(held.kind, str(held))
-
-
-def _canonical_json(text: str) -> str:
-    """JSONB keeps neither the order of fields, nor spaces, nor how a number was written."""
-    try:
-        return _encode.encode(_decode(text))
-    except (ValueError, ArithmeticError):
-        return text
-    except RecursionError:
-        return ""

@@ -51,13 +51,16 @@ def left_behind(
     """`rolled_off` for several files. Also keeps the rows of a file that is gone, unless another has them."""
     if not files:
         return
-    stored, stored_in = identities(lake.read(files)), _files(lake.read(files, [RAW_FILE]))
-    fresh = PrivacyFilter(raw.table, lake.store).apply
-    held, held_in = identities(fresh(split.read(raw.day))), _files(fresh(split.read(raw.day)))
-    fields = FieldReader(raw.table)
-    moments = pa.chunked_array(
-        [fields.moments(each).cast(pa.int64()) for each in lake.read(files)], pa.int64()
-    )
+    fields, times = FieldReader(raw.table), []
+
+    def noting_times(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            times.append(fields.moments(batch).cast(pa.int64()))
+            yield batch
+
+    stored, stored_in = _with_files(noting_times(lake.read(files)))
+    held, held_in = _with_files(PrivacyFilter(raw.table, lake.store).apply(split.read(raw.day)))
+    moments = pa.chunked_array(times, pa.int64())
     window = raw.table.source.window(raw.day)
     is_kept = np.ones(len(stored), bool)
     for name in held_in.unique().to_pylist():
@@ -75,9 +78,11 @@ def left_behind(
             yield batch.filter(chosen)
 
 
-def _files(batches: Iterable[pa.RecordBatch]) -> pa.ChunkedArray:
+def _with_files(batches: Iterable[pa.RecordBatch]) -> tuple[Identities, pa.ChunkedArray]:
+    """Each row's identity, and the name of its file."""
     names = pa.dictionary(pa.int32(), pa.string())
-    return pa.chunked_array([batch[RAW_FILE].cast(names) for batch in batches], names)
+    parts = [(_contents(batch), batch[RAW_FILE].cast(names)) for batch in batches if len(batch)]
+    return concatenated(rows for rows, _ in parts), pa.chunked_array([files for _, files in parts], names)
 
 
 def is_surplus(rows: Identities, others: Identities) -> NDArray[np.bool_]:
