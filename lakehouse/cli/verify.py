@@ -39,7 +39,7 @@ def verify(
     output_format: str,
 ) -> None:
     """Check the lake's files against their manifests, and the warehouse's rows against the lake."""
-    from lakehouse.config.sources.base import Shape
+    from lakehouse.config.table import Capture
     from lakehouse.destinations.sql.warehouse import open_warehouse
     from lakehouse.insight.verify.evidence import counted
     from lakehouse.insight.verify.table import verify_table
@@ -68,7 +68,7 @@ def verify(
             "The warehouse's rows were not read, since that needs SQL. Its receipts were checked.", err=True
         )
     for table, verdict in zip(tables, verdicts, strict=True):
-        if with_source and table.source.config.shape is Shape.LOG:
+        if with_source and table.config.capture is Capture.LOG:
             click.echo(f"{table}: not compared with its source, since a log is read only once.", err=True)
         if verdict.unextracted_days:
             click.echo(

@@ -127,7 +127,8 @@ class Source(Generic[SourceOptions]):
     @cached_property
     def tables(self) -> dict[str, "Table[Any]"]:
         return {
-            fold(name): Table(self, fold(name), name, config) for name, config in self.config.tables.items()
+            fold(name): Table(self, fold(name), name, config.in_project(self.project.folder))
+            for name, config in self.config.tables.items()
         }
 
     @property
@@ -169,6 +170,11 @@ class Table(Generic[TableOptions]):
         selector = ".".join(table) if len(table) == 2 else f"{self.source.name}.{table[0]}"
         ((found,),) = self.source.project.select([selector]).values()
         return found, column
+
+    @property
+    def log(self) -> "Source[Any] | Table[Any]":
+        """What has the position, if the table is read from a log."""
+        return self if self.config.has_own_position else self.source
 
     @property
     def is_full(self) -> bool:

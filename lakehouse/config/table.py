@@ -1,6 +1,7 @@
 """The options that all tables have, whatever their source."""
 
 from enum import StrEnum
+from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -120,6 +121,15 @@ class TableConfig(Model):
     def parent_table(self) -> str | None:
         """The table whose rows go into its requests."""
         return None
+
+    @property
+    def has_own_position(self) -> bool:
+        """Whether it is a log by itself, whatever the source's other tables are."""
+        return False
+
+    def in_project(self, folder: Path) -> Self:
+        """The options as the project in this folder means them."""
+        return self
 
     def narrowed(self, fields: tuple[str, ...]) -> Self:
         """The options for reading only these fields, where the source can leave out the others."""

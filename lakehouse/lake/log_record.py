@@ -5,12 +5,13 @@ next run finishes that, and a raw day's `log` tells whether it has them already.
 """
 
 import secrets
+from collections.abc import Iterable
 from datetime import date
 from functools import partial
 from typing import Any
 
 from lakehouse.config.project import Source, Table
-from lakehouse.config.sources.base import Shape
+from lakehouse.config.table import Capture
 from lakehouse.core.columns.schema import Record
 from lakehouse.lake.manifest import DataFile, LogPosition, Versioned
 from lakehouse.lake.parquet import FileWriter
@@ -43,18 +44,19 @@ class _Document(Versioned):
 
 
 class LogRecord:
-    """A source's `position.json`, read once. A write raises `ConflictError` if another came first."""
+    """A log's `position.json`, read once. A write raises `ConflictError` if another came first."""
 
-    def __init__(self, store: Store, source: Source[Any]) -> None:
-        self._store, self._source = store, source
-        self.folder = f"logs/{source.name}"
+    def __init__(self, store: Store, owner: Source[Any] | Table[Any]) -> None:
+        self._store = store
+        self.tables = {owner.name: owner} if isinstance(owner, Table) else owner.tables
+        self.folder = f"logs/{owner if isinstance(owner, Table) else owner.name}"
         self.key = f"{self.folder}/position.json"
         stored, self._tag = store.document(_Document, self.key)
         self.document = stored or _Document()
 
     @property
     def changes(self) -> dict[Table[Any], Changes]:
-        tables = self._source.tables
+        tables = self.tables
         return {tables[name]: each for name, each in self.document.changes.items() if name in tables}
 
     def next_position(self, position: str) -> LogPosition:
@@ -89,13 +91,13 @@ class LogRecord:
         self._store.delete(sorted(past - listed))
 
 
-def flush_log(store: Store, source: Source[Any]) -> None:
+def flush_log(store: Store, tables: Iterable[Table[Any]]) -> None:
     """Moves a log's waiting rows to raw, for work that must reach them all. A run under way restarts."""
-    if source.config.shape is Shape.LOG:
-        despite_races(partial(_flush, store, source))
+    for owner in {table.log for table in tables if table.config.capture is Capture.LOG}:
+        despite_races(partial(_flush, store, owner))
 
 
-def _flush(store: Store, source: Source[Any]) -> None:
-    record = LogRecord(store, source)
+def _flush(store: Store, owner: Source[Any] | Table[Any]) -> None:
+    record = LogRecord(store, owner)
     record.write(log=record.next_position(record.document.log.position))
     record.finish()

@@ -38,6 +38,10 @@ class Reader(ABC):
     def check(self, table: Table[Any]) -> None:
         """Connects and confirms that the table can be read."""
 
+    def log(self, table: Table[Any]) -> "Reader":
+        """The `LogReader` of a table that is read from a log. Tables that share a position share it."""
+        return self
+
     def lacking(self, wanted: WaitFor, window: Window) -> str | None:
         """What the day still lacks to meet its `wait_for`, in words for a message. None if it is ready."""
         kind = "files" if wanted.file else "sql"

@@ -23,7 +23,7 @@ def compare_source(evidence: Evidence, lake: Lake) -> Iterator[Difference]:
     table = evidence.table
     if table.source.config.shape is Shape.FILES:
         yield from _unread_files(evidence, lake)
-    elif table.source.config.shape is Shape.LOG or not (days := _days_to_judge(evidence)):
+    elif table.config.capture is Capture.LOG or not (days := _days_to_judge(evidence)):
         return
     elif table.config.key and any(each.rows for each in evidence.cleans.values()):
         with open_scratch(table.source.project) as scratch:

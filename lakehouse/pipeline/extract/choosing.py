@@ -17,9 +17,9 @@ def choose_extractor(table: Table[Any], lake: Lake, reader: Reader, options: Ext
         from lakehouse.pipeline.extract.files import file_extractor
 
         return file_extractor(table, lake, reader, options)
-    if table.source.config.shape is Shape.LOG:
+    if table.config.capture is Capture.LOG:
         from lakehouse.pipeline.extract.log import LogExtractor
 
-        return LogExtractor(table, lake, reader, options)
+        return LogExtractor(table, lake, reader.log(table), options)
     kind = FullTableExtractor if table.config.capture is Capture.FULL_TABLE else WindowExtractor
     return kind(table, lake, reader, options)

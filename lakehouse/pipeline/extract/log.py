@@ -37,10 +37,10 @@ class LogExtractor(Extractor):
 
     def extract(self, raw: RawDay, listener: BatchListener) -> RawManifest:
         source, day = self.table.source, raw.day
-        record = LogRecord(self.lake.store, source)
+        record = LogRecord(self.lake.store, self.table.log)
         record.finish()
         if _day_read.get(self.reader) != day and self._takes_changes(raw, record):
-            with hiding_values(source.tables.values()):
+            with hiding_values(record.tables.values()):
                 self._take_changes(day, record)
             _day_read[self.reader] = day
         raw = self.lake.raw(self.table, day)
@@ -54,7 +54,7 @@ class LogExtractor(Extractor):
     def due_days(self, manifests: Mapping[date, RawManifest]) -> set[date]:
         today = self.table.source.project.today()
         days = {day for day in super().due_days(manifests) if day == today or day in manifests}
-        changes = LogRecord(self.lake.store, self.table.source).changes.get(self.table)
+        changes = LogRecord(self.lake.store, self.table.log).changes.get(self.table)
         return days | ({min(changes.ds, today)} if changes and changes.files else set())
 
     def warnings(self) -> list[str]:
@@ -82,7 +82,7 @@ class LogExtractor(Extractor):
         return not later
 
     def _take_changes(self, day: date, record: LogRecord) -> None:
-        reader, store, tables = self.reader, self.lake.store, self.table.source.tables
+        reader, store, tables = self.reader, self.lake.store, record.tables
         assert isinstance(reader, LogReader)
         held = record.document
         start = json.loads(held.log.position)
@@ -98,7 +98,7 @@ class LogExtractor(Extractor):
                 log = record.next_position(_write(json.dumps(start), reader.read(start), filters, writers))
             except LakehouseError:
                 # The log may have dropped what another run has acknowledged meanwhile.
-                if LogRecord(store, reader.source).document.log != held.log:
+                if LogRecord(store, self.table.log).document.log != held.log:
                     raise lost_race(record.key) from None
                 raise
             changes = {}

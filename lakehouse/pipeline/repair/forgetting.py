@@ -31,7 +31,7 @@ class Forgetting:
         self._columns = ", ".join(where)
         with open_warehouse(table.source.project, lake) as warehouse:
             refuse_losses(Survey.take(table, lake, warehouse))
-        flush_log(lake.store, table.source)
+        flush_log(lake.store, [table])
         self._file = PolicyFile(lake.store, table)
         policy = self._file.read_if_masks_agree()
         key = open_key(table.source.project, lake.store, is_trial=is_trial)

@@ -11,7 +11,7 @@ from enum import Enum, auto
 from typing import Any
 
 from lakehouse.config.project import Table
-from lakehouse.config.sources.base import Shape
+from lakehouse.config.table import Capture
 from lakehouse.errors import SetupError
 from lakehouse.lake.erasures import count_erasures, policy_key
 from lakehouse.lake.log_record import LogRecord
@@ -85,14 +85,14 @@ def _losses(survey: Survey) -> Iterator[Loss]:
     if erasures and erasures > count_erasures(lake.store, table):
         problem = f"{policy_key(table)} is missing or out of date, so rows that were erased could come back"
         yield Loss(Lost.ERASURES, None, problem)
-    if table.source.config.shape is Shape.LOG:
+    if table.config.capture is Capture.LOG:
         yield from log_losses(survey)
 
 
 def log_losses(survey: Survey) -> Iterator[Loss]:
     """Raw and the log's position must agree, or changes would be skipped or come twice."""
     table, lake, raws = survey.table, survey.lake, survey.raws
-    record = LogRecord(lake.store, table.source)
+    record = LogRecord(lake.store, table.log)
     commit = record.document.log.commit
     if any(
         raw.log and raw.log.commit > commit for raw in (raws if commit else lake.raw_days(table)).values()

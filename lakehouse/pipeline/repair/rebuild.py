@@ -55,7 +55,7 @@ def rebuild(
         lake.clean_summaries(table)  # Refuses a newer format.
         if not remask:
             PolicyFile(lake.store, table).read_if_masks_agree()
-    flush_log(lake.store, tables[0].source)
+    flush_log(lake.store, tables)
     rewritten = {}
     for table in tables:
         file = PolicyFile(lake.store, table)

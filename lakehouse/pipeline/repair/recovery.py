@@ -93,7 +93,7 @@ class Recovery:
             self._commit(remains)
             if remains.clean:
                 yield Warned(str(table), f"{remains.day}: raw was made from the clean rows.")
-        if is_log := table.source.config.shape is Shape.LOG:
+        if is_log := table.config.capture is Capture.LOG:
             self._recover_position()
         for day in self._given_up:
             lake.clean(table, day).withdraw()
@@ -103,11 +103,11 @@ class Recovery:
             yield Warned(str(table), f"{len(self._given_up):,} days were not recovered in full. {advice}.")
 
     def _recover_position(self) -> None:
-        source, lake = self._table.source, self._lake
-        record = LogRecord(lake.store, source)
+        lake = self._lake
+        record = LogRecord(lake.store, self._table.log)
         for loss in log_losses(self._survey.again()):
             if loss.kind is Lost.POSITION:
-                days = {name: lake.raw_days(table).values() for name, table in source.tables.items()}
+                days = {name: lake.raw_days(table).values() for name, table in record.tables.items()}
                 logs = [raw.log for raws in days.values() for raw in raws if raw.log]
                 read = tuple(name for name in days if days[name])
                 record.write(log=max(logs, key=lambda log: log.commit), tables=read, changes={})

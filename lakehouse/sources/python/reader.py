@@ -1,6 +1,7 @@
-"""Calls a user's function for a day's rows."""
+"""Calls a user's function for a day's rows, or for those that follow its `state`."""
 
 import inspect
+import json
 import traceback
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -11,17 +12,16 @@ import pyarrow as pa
 
 from lakehouse.config.days import Window
 from lakehouse.config.project import Source, Table
-from lakehouse.config.sources.python import PythonSource, PythonTable
+from lakehouse.config.sources.python import DAY_PARAMETERS, PythonSource, PythonTable
 from lakehouse.core.redaction import redact
 from lakehouse.core.user_code import load_function
 from lakehouse.errors import DataError, LakehouseError, SetupError, TransientError
 from lakehouse.sources.day_spool import DaySpools
+from lakehouse.sources.log import LogReader
 from lakehouse.sources.python.batches import to_batches
-from lakehouse.sources.reader import WindowReader
+from lakehouse.sources.reader import Reader, WindowReader
 from lakehouse.sources.unreadable import keep_marks
 from lakehouse.sources.values import with_variables
-
-_DAY_PARAMETERS = ("window", "ds", "start", "end")
 
 
 class PythonReader(WindowReader):
@@ -32,6 +32,10 @@ class PythonReader(WindowReader):
     def __init__(self, source: Source[PythonSource]) -> None:
         super().__init__(source)
         self._spools = DaySpools()
+        self._logs: dict[Table[PythonTable], StateLog] = {}
+
+    def log(self, table: Table[PythonTable]) -> Reader:
+        return self._logs.setdefault(table, StateLog(table))
 
     def read(self, table: Table[PythonTable], window: Window) -> Iterator[pa.RecordBatch]:
         read_all = partial(_batches_of, table, self._call(table, window))
@@ -43,14 +47,17 @@ class PythonReader(WindowReader):
         return table.config.function
 
     def check(self, table: Table[PythonTable]) -> None:
-        self._call(table, self.source.window(self.source.start_date))
+        if table.config.has_own_position:
+            self.log(table).check(table)
+        else:
+            self._call(table, self.source.window(self.source.start_date))
 
     def is_cut_by_cursor(self, table: Table[PythonTable]) -> bool:
-        return not (table.is_full or self._day_parameters(table))
+        return not (table.is_full or table.config.has_own_position or self._day_parameters(table))
 
     def first_day_differs(self, table: Table[PythonTable]) -> bool:
         """Reading a day again drops what the source has purged, so it takes a mention of `is_first`."""
-        if "window" not in self._day_parameters(table):
+        if table.config.has_own_position or "window" not in self._day_parameters(table):
             return False
         function = inspect.unwrap(load_function(table.config.function, self.source.project.folder))
         try:
@@ -70,24 +77,76 @@ class PythonReader(WindowReader):
 
     def _call(self, table: Table[PythonTable], window: Window) -> partial[Any]:
         config = table.config
-        function = load_function(config.function, self.source.project.folder)
-        offered = dict(zip(_DAY_PARAMETERS, (window, window.day, window.start, window.end), strict=True))
-        try:
-            signature = inspect.signature(function)
-            day = {name: value for name, value in offered.items() if name in signature.parameters}
-            arguments = day | with_variables(config.arguments)
-            signature.bind(**arguments)
-        except (TypeError, ValueError) as error:
-            raise SetupError(
-                f"Cannot call {config.function}: {error}. It may take {', '.join(offered)}, "
-                "and the table's `arguments`."
-            ) from None
-        if not day and (config.past_days or not (config.cursor or table.is_full)):
+        offered = dict(zip(DAY_PARAMETERS, (window, window.day, window.start, window.end), strict=True))
+        call = _bound(table, offered)
+        if not call.keywords.keys() & offered and (config.past_days or not (config.cursor or table.is_full)):
             raise SetupError(
                 f"{config.function} takes none of {', '.join(offered)}, so all days would be the same. "
-                f"Add one, give {table} a `cursor`, or say `full: true` without `past_days`."
+                f"Add one or `state`, give {table} a `cursor`, or say `full: true` without `past_days`."
             )
-        return partial(function, **arguments)
+        return call
+
+
+class StateLog(LogReader):
+    """A function that takes `state`, as a log whose position is that dict."""
+
+    def __init__(self, table: Table[PythonTable]) -> None:
+        super().__init__(table.source)
+        self._table = table
+
+    def origin(self, table: Table[PythonTable]) -> str:
+        return table.config.function
+
+    def check(self, table: Table[PythonTable]) -> None:
+        _bound(table, {"state": {}})
+
+    def read(self, position: Any) -> Iterator[tuple[dict[str, Any], Any]]:
+        table, held = self._table, position or {"state": {}, "calls": 0}
+        state, has_rows = json.loads(json.dumps(held["state"])), False
+        for batch in keep_marks(_batches_of(table, _bound(table, {"state": state}))):
+            has_rows |= batch.num_rows > 0
+            yield {table.name: batch}, position
+        if not _survives_json(state):
+            raise DataError(
+                f"The `state` of {table.config.function} would not come back from JSON as it is. Keep to "
+                "text, numbers, lists, and dicts with text keys: for a time, store `.isoformat()`."
+            )
+        is_moved = state != held["state"]
+        if has_rows and not (is_moved or table.load.needs_key):
+            raise DataError(
+                f"{table.config.function} gave rows and left its `state` as it was, so they would repeat. "
+                f"Change that dict in place, or give {table} a `key`."
+            )
+        if has_rows or is_moved:
+            yield {}, {"state": state, "calls": held["calls"] + 1}
+
+    def acknowledge(self, position: Any) -> None:
+        """The function learns of it in its next call."""
+
+
+def _survives_json(state: dict[str, Any]) -> bool:
+    try:
+        return bool(json.loads(json.dumps(state, allow_nan=False)) == state)
+    except (TypeError, ValueError):
+        return False
+
+
+def _bound(table: Table[PythonTable], offered: dict[str, Any]) -> partial[Any]:
+    """The function with its `arguments`, and those of the `offered` values that it names."""
+    config = table.config
+    function = load_function(config.function, table.source.project.folder)
+    try:
+        signature = inspect.signature(function)
+        named = {name: value for name, value in offered.items() if name in signature.parameters}
+        arguments = named | with_variables(config.arguments)
+        signature.bind(**arguments)
+    except (TypeError, ValueError) as error:
+        raise SetupError(
+            f"Cannot call {config.function}: {error}. It may take {', '.join(DAY_PARAMETERS)}, "
+            "and the table's `arguments`. Unless the table is full, `state` can take the place of the first "
+            "four."
+        ) from None
+    return partial(function, **arguments)
 
 
 def _batches_of(table: Table[PythonTable], call: Callable[[], Any]) -> Iterator[pa.RecordBatch]:
