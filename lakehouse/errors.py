@@ -26,8 +26,16 @@ class DataError(PermanentError):
     """One day's data cannot be published or loaded. Other days are unaffected."""
 
 
+class EmptyTableError(DataError):
+    """The source has the table, but without any rows. It keeps those it has, and holds back no other."""
+
+
 class SetupError(PermanentError):
-    """No day can run: refused credentials, a missing table, driver or variable."""
+    """No day can run: refused credentials, a missing column, driver or variable."""
+
+
+class MissingTableError(SetupError):
+    """The source has no such table. It keeps its rows, and holds back no other."""
 
 
 class UsageError(PermanentError):

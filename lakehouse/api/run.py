@@ -48,8 +48,7 @@ def run_project(request: RunRequest, caller: Caller, observer: Observer) -> bool
     remember_secrets(project)
     with redacted_output():
         for tables in selected.values():
-            if not load_source(tables, request.days, request.options, caller, observer):
-                failed.update(tables)
+            failed |= load_source(tables, request.days, request.options, caller, observer)
         if not (request.with_dbt and (project.has_steps or find_dbt_project(project))):
             return not failed
         from lakehouse.orchestration.launch import run_downstream

@@ -72,12 +72,16 @@ def _default_work(source: Source[Any]) -> dict[date, list[Table[Any]]]:
 
 def _due_work(source: Source[Any]) -> dict[date, list[Table[Any]]]:
     from lakehouse.destinations.sql.warehouse import open_warehouse
+    from lakehouse.pipeline.isolation import plan_tables
     from lakehouse.pipeline.planning import pending_work
 
     lake, tables = open_lake(source.project), list(source.tables.values())
-    pending = pending_work(tables, lake, open_warehouse(source.project, lake))
+    warehouse = open_warehouse(source.project, lake)
+    pending, refused = plan_tables(tables, lambda chosen: pending_work(chosen, lake, warehouse))
     today = source.project.today()
     due = {day: set(pending[day]) for day in pending if day < today or source.config.schedule}
+    for day in _default_work(source) if refused else ():  # Their run fails, and says why.
+        due.setdefault(day, set()).update(source.tables[each.subject.partition(".")[2]] for each in refused)
     if today - ONE_DAY >= source.start_date:
         for table in tables:
             is_read_now = table.config.capture in (Capture.FULL_TABLE, Capture.LOG)

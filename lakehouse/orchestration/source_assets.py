@@ -22,6 +22,7 @@ from lakehouse.orchestration.faults import RETRY_POLICY, reported_safely, storag
 from lakehouse.orchestration.naming import asset_key, daily_partitions, source_name, step_name
 from lakehouse.orchestration.requests import DAYS_A_RUN
 from lakehouse.pipeline.outcomes import Cleaned, Failed, Layer, Warned
+from lakehouse.pipeline.work import consecutive
 
 Layers = dict[Table[Any], set[Layer]]
 
@@ -124,8 +125,8 @@ def _outcomes(
 ) -> Any:
     from lakehouse.orchestration.mirror import stored_checks
     from lakehouse.pipeline.extract.extractor import ExtractOptions
+    from lakehouse.pipeline.isolation import run_tables
     from lakehouse.pipeline.recording import Recorder
-    from lakehouse.pipeline.source_run import SourceRun
 
     if not context.selected_asset_keys:
         yield from (checked for table in layers for checked in stored_checks(table, days, lake))
@@ -144,8 +145,13 @@ def _outcomes(
     options = ExtractOptions(config.refresh, config.refresh and config.replace, config.closing)
     with recorder.recording():
         yield from (refused := list(_unready_days(layers, days, lake)))
-        if ready := sorted({*days} - {each.day for each in refused}):
-            yield from recorder.noting(SourceRun(source, layers, options, recorder.id).run(ready))
+        held = {(each.subject, each.day) for each in refused}
+        work = {day: [table for table in layers if (str(table), day) not in held] for day in days}
+        least = len(layers) if source.config.atomic else 1
+        ready = {day: tables for day, tables in work.items() if len(tables) >= least}
+        for tables, span in consecutive(ready):
+            chosen = {table: layers[table] for table in tables}
+            yield from recorder.noting(run_tables(chosen, span, options, recorder.id))
 
 
 def _unready_days(layers: Layers, days: list[date], lake: Lake) -> Iterator[Failed]:

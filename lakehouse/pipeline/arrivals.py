@@ -9,6 +9,7 @@ from lakehouse.config.days import ONE_DAY, days_between
 from lakehouse.config.project import Source, Table
 from lakehouse.config.sources.base import Shape
 from lakehouse.destinations.sql.warehouse import open_warehouse
+from lakehouse.errors import PermanentError
 from lakehouse.lake.lake import Lake
 from lakehouse.lake.manifest import fingerprint
 from lakehouse.pipeline.extract.extractor import ExtractOptions
@@ -40,9 +41,14 @@ def find_arrivals(source: Source[Any], lake: Lake, reader: Reader, *, with_unfin
         manifests = lake.raw_days(table)
         extracted |= manifests.keys()
         if source.config.shape is Shape.FILES:
-            extractor = file_extractor(table, lake, reader, ExtractOptions())
-            due[table] |= extractor.days_with_new_files(manifests)
-            stamps.append([(entry.name, entry.stamp) for entry in extractor.listing()])
+            try:
+                extractor = file_extractor(table, lake, reader, ExtractOptions())
+                due[table] |= extractor.days_with_new_files(manifests)
+                stamps.append([(entry.name, entry.stamp) for entry in extractor.listing()])
+            except PermanentError:
+                if source.config.atomic:
+                    raise
+                due[table].add(source.project.today())  # Its run fails, and says why.
         if with_unfinished:
             with open_warehouse(source.project, lake) as warehouse:
                 states = day_states(table, lake, warehouse, with_values=False)

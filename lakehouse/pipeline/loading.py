@@ -1,7 +1,7 @@
 """Clean to warehouse: loads the days that a run has published."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from datetime import date
 from typing import Any
@@ -16,6 +16,7 @@ from lakehouse.lake.lake import Lake
 from lakehouse.lake.manifest import CleanManifest
 from lakehouse.pipeline.clean.stored_keys import days_without_id_types
 from lakehouse.pipeline.cross_day_checks import CrossDayChecks
+from lakehouse.pipeline.held_back import held_back, unnamed
 from lakehouse.pipeline.outcomes import Checked, Failed, Layer, Loaded, Outcome, Warned
 from lakehouse.pipeline.repair.rebuild import build_on_raw
 from lakehouse.transform.quality.built_in import duplicate_keys
@@ -44,22 +45,23 @@ class Loader:
         self._warehouse = warehouse
         self._cross_checks = cross_checks
         self._load_id = load_id
-        self._ready: dict[date, Published] = {}
+        self._ready: dict[date, tuple[Sequence[Table[Any]], Published]] = {}
         self._rebuilt: dict[Table[Any], RowCounts] = {}
         self._loaded_early: dict[date, list[LoadResult]] = {}
         self._loaded_at = time.monotonic()
 
-    def add(self, day: date, published: Published) -> None:
+    def add(self, day: date, published: Published, without: Collection[Table[Any]]) -> None:
         """The day may be loaded. `published` saves reading the manifests that this run has just written."""
-        if self._tables:
-            self._ready[day] = published
+        if tables := [table for table in self._tables if table not in without]:
+            self._ready[day] = (tables, published)
 
     @contextmanager
     def early(self, day: date, may_load: Callable[[], bool]) -> Iterator[EarlyLoad]:
         """Surrounds a day's publishing, so that its rows can go to the warehouse as they are cleaned."""
         with closing(EarlyLoad(self._warehouse, self._tables, day, self._load_id)) as early:
             yield early
-            if early.has_begun and day in self._ready and may_load() and (results := early.finish()):
+            is_whole = day in self._ready and len(self._ready[day][0]) == len(self._tables)
+            if early.has_begun and is_whole and may_load() and (results := early.finish()):
                 self._loaded_early[day] = results
 
     @property
@@ -72,7 +74,7 @@ class Loader:
         rekeyed = [table for table in self._tables if ready and days_without_id_types(self._lake, table)]
         outcomes = [each for table in rekeyed for each in self._rebuild(table)]
         with self._warehouse:
-            outcomes += [each for day, published in ready.items() for each in self._load_day(day, published)]
+            outcomes += [each for day in ready for each in self._load_day(day, *ready[day])]
             for table in self._tables if is_last else ():
                 outcomes.append(Checked(table, Layer.WAREHOUSE, None, self._cross_checks.freshness(table)))
         self._loaded_at = time.monotonic()
@@ -89,15 +91,15 @@ class Loader:
             str(table), "`_id` has a second BSON type, so the table was rebuilt with the type in its key."
         )
 
-    def _load_day(self, day: date, published: Published) -> Iterator[Outcome]:
+    def _load_day(self, day: date, tables: Sequence[Table[Any]], published: Published) -> Iterator[Outcome]:
         try:
-            results = self._loaded_early.pop(day, None) or self._warehouse.load(
-                self._tables, day, self._load_id
-            )
+            results = self._loaded_early.pop(day, None) or self._warehouse.load(tables, day, self._load_id)
         except DataError as error:
-            yield Failed(self._tables[0].source.name, day, redact(str(error)))
+            source = tables[0].source
+            yield Failed(source.name if source.config.atomic else str(tables[0]), day, redact(str(error)))
+            yield from held_back(unnamed(error, tables))
             return
-        for table, result in zip(self._tables, results, strict=True):
+        for table, result in zip(tables, results, strict=True):
             manifest = published.get(table)
             if manifest is None or manifest.version != result.version:
                 manifest = self._lake.clean(table, day).manifest

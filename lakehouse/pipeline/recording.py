@@ -44,7 +44,7 @@ class Recorder:
     """Whether the caller tries again after a transient error."""
 
     def __post_init__(self) -> None:
-        self.has_failed = False
+        self.has_failed = self._has_stopped = False
         self._began = time.monotonic()
         self._passed: dict[str, dict[str, set[date]]] = defaultdict(lambda: defaultdict(set))
         self._changed: dict[str, set[date]] = defaultdict(set)
@@ -97,8 +97,18 @@ class Recorder:
                 if result.outcome in ("failed", "could not run") and not blocks(outcome.table, result):
                     self._checks[str(table), result.name, day] = check_summary(outcome.table, result)
 
+    @property
+    def failed_tables(self) -> set[Table[Any]]:
+        """After the run. Where tables commit together, one's failure is that of all."""
+        if not self.has_failed:
+            return set()
+        subjects = {subject for subject, _ in self._failed}
+        if self._has_stopped or self.tables[0].source.config.atomic or self.tables[0].source.name in subjects:
+            return set(self.tables)
+        return {table for table in self.tables if str(table) in subjects}
+
     def _finish(self, status: Status, error: str | None = None) -> None:
-        self.has_failed = status != "success"
+        self.has_failed, self._has_stopped = status != "success", bool(error)
         failures = [each for (subject, day) in self._failed for each in self._failures(subject, day)]
         if error and self._start.is_load:
             unloaded = {str(table): self._unloaded(table) for table in self.tables}

@@ -11,16 +11,17 @@ from typing import Any, TypeVar
 from lakehouse.config.days import days_between
 from lakehouse.config.project import Table
 from lakehouse.core.redaction import explain
-from lakehouse.errors import RETRY_DELAYS, is_retryable
+from lakehouse.errors import RETRY_DELAYS, PermanentError, is_retryable
 from lakehouse.lake.lake import open_lake
 from lakehouse.lake.run_log import Caller
 from lakehouse.pipeline.extract.extractor import ExtractOptions
+from lakehouse.pipeline.held_back import held_back_by
+from lakehouse.pipeline.isolation import plan_tables, run_tables
 from lakehouse.pipeline.observer import Observer
 from lakehouse.pipeline.outcomes import Layer
 from lakehouse.pipeline.planning import planned_work
 from lakehouse.pipeline.recording import Recorder
-from lakehouse.pipeline.source_run import SourceRun
-from lakehouse.pipeline.work import consecutive
+from lakehouse.pipeline.work import Work, consecutive
 
 Result = TypeVar("Result")
 
@@ -31,16 +32,41 @@ def load_source(
     options: ExtractOptions,
     caller: Caller,
     observer: Observer,
-) -> bool:
-    """Returns whether every day loaded. Without `days`, it takes those that are due."""
+) -> set[Table[Any]]:
+    """Returns the tables that failed. Without `days`, it takes those that are due."""
     source = tables[0].source
     recorder = Recorder(f"load_{source.name}", tables, caller, days=set(days_between(*days) if days else ()))
 
+    def plan() -> Work:
+        try:
+            work, refused = plan_tables(
+                tables, partial(planned_work, days=days, lake=open_lake(source.project))
+            )
+        except PermanentError as error:
+            for warning in held_back_by(error, tables):
+                observer.on_outcome(warning)
+            raise
+        for failure in recorder.noting(refused):
+            observer.on_outcome(failure)
+        return work
+
     def run(chosen: Sequence[Table[Any]], span: list[date]) -> None:
         layers = {table: set(Layer) for table in chosen}
-        with closing(SourceRun(source, layers, options, recorder.id, observer.on_rows).run(span)) as outcomes:
+        with closing(run_tables(layers, span, options, recorder.id, observer.on_rows)) as outcomes:
             for outcome in recorder.noting(outcomes):
                 observer.on_outcome(outcome)
+
+    def run_all(work: Work) -> None:
+        errors = []
+        for chosen, span in consecutive(work):
+            try:
+                with_retries(partial(run, chosen, span))
+            except Exception as error:
+                errors.append(error)
+                if source.config.atomic:
+                    break
+        if errors:
+            raise errors[0]
 
     def with_retries(attempt: Callable[[], Result]) -> Result:
         for delay in RETRY_DELAYS:
@@ -55,13 +81,12 @@ def load_source(
 
     try:
         with recorder.recording():
-            work = with_retries(lambda: planned_work(tables, days, open_lake(source.project)))
+            work = with_retries(plan)
             recorder.days = set(work)
             if work:
                 title = f"{source.name}: {min(work)}" + (f" to {max(work)}" if len(work) > 1 else "")
                 with observer.stage(title, sum(map(len, work.values()))):
-                    for chosen, span in consecutive(work):
-                        with_retries(partial(run, chosen, span))
+                    run_all(work)
     except Exception as error:
         observer.on_error(source.name, explain(error))
-    return not recorder.has_failed
+    return recorder.failed_tables

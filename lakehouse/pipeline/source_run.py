@@ -11,7 +11,7 @@ from lakehouse.config.project import Source, Table
 from lakehouse.core.redaction import redact
 from lakehouse.destinations.sql.early_load import EarlyLoad
 from lakehouse.destinations.sql.warehouse import open_warehouse
-from lakehouse.errors import DataError
+from lakehouse.errors import DataError, EmptyTableError, MissingTableError, PermanentError
 from lakehouse.hiding import hiding_values, shown
 from lakehouse.lake.lake import open_lake
 from lakehouse.lake.manifest import RawManifest
@@ -24,6 +24,7 @@ from lakehouse.pipeline.extract.choosing import choose_extractor
 from lakehouse.pipeline.extract.extractor import ExtractOptions, Extractor
 from lakehouse.pipeline.extract.readiness import ReadinessCheck
 from lakehouse.pipeline.extract.refreshes import Refreshes
+from lakehouse.pipeline.held_back import held_back
 from lakehouse.pipeline.loading import Loader
 from lakehouse.pipeline.outcomes import Checked, Cleaned, Extracted, Failed, Layer, Outcome, Warned
 from lakehouse.pipeline.repair.automatic import AutomaticRepairs
@@ -34,7 +35,8 @@ from lakehouse.sources.reader import open_reader
 class SourceRun:
     """One run of a source's tables. `layers` says which layers of each table it writes.
 
-    A fault in one day's data fails that day. Any other error ends the run.
+    A fault in one day's data fails that day. A table that is missing or emptied fails alone. Any other
+    error ends the run.
     """
 
     def __init__(
@@ -63,6 +65,11 @@ class SourceRun:
             self._lake.record(table)  # Refuses a table that was written under other settings.
         self._failed_days: set[date] = set()
         self._tables_read: set[Table[Any]] = set()
+        self._emptied: set[tuple[Table[Any], date]] = set()
+        self._missing: set[Table[Any]] = set()
+        self._held_back: dict[date, set[Table[Any]]] = {}
+        self.stopped_by: Table[Any] | None = None
+        """The table that was being published when an error ended the run."""
         to_load = [table for table in layers if Layer.WAREHOUSE in layers[table]]
         self._loader = Loader(to_load, self._lake, self._warehouse, self._cross_checks, load_id)
 
@@ -113,15 +120,19 @@ class SourceRun:
         extracted = [table for table, layers in self._layers.items() if Layer.RAW in layers]
         with self._reader.snapshot(), self._refreshes.extracting(day, extracted, self._options) as options:
             for table, layers in self._layers.items():
-                if layers - {Layer.WAREHOUSE}:
+                if layers - {Layer.WAREHOUSE} and table not in self._missing:
                     chosen = options.get(table, self._options)
                     outcomes += despite_races(partial(self._publish_table, table, day, chosen, early))
-        yield from outcomes
-        if any(isinstance(outcome, Failed) for outcome in outcomes):
+        left_out = self._missing | {table for table in self._layers if (table, day) in self._emptied}
+        subjects = {outcome.subject for outcome in outcomes if isinstance(outcome, Failed)}
+        if failed := {table for table in self._layers if str(table) in subjects} - left_out:
             self._failed_days.add(day)
+            loaded = {table for table, layers in self._layers.items() if Layer.WAREHOUSE in layers}
+            self._held_back[day] = loaded - failed - left_out
         else:
             published = {each.table: each.manifest for each in outcomes if isinstance(each, Cleaned)}
-            self._loader.add(day, published)
+            self._loader.add(day, published, left_out)
+        yield from outcomes
 
     def _publish_table(
         self, table: Table[Any], day: date, options: ExtractOptions, early: EarlyLoad
@@ -141,8 +152,16 @@ class SourceRun:
                     raise DataError("The day has not been extracted. Materialize its raw asset first.")
                 if Layer.CLEAN in layers:
                     outcomes.extend(self._clean(table, manifest, cleaning))
-        except DataError as error:
+        except (DataError, MissingTableError) as error:
+            if isinstance(error, MissingTableError):
+                self._missing.add(table)
+                self._tables_read.discard(table)
+            elif isinstance(error, EmptyTableError):
+                self._emptied.add((table, day))
             outcomes.append(Failed(str(table), day, redact(str(error))))
+        except PermanentError:
+            self.stopped_by = table
+            raise
         return outcomes
 
     def _extract(
@@ -192,6 +211,8 @@ class SourceRun:
                 audit.record(self._lake.store, "refresh", table, detail)
 
     def _warnings(self) -> Iterator[Warned]:
+        held = {day: tables for day, tables in self._held_back.items() if tables}
+        yield from held_back(set().union(*held.values()), list(held))
         for (table, _), extractor in self._extractors.items():
             from_source = self._reader.warnings(table) if table in self._tables_read else []
             for message in [*from_source, *extractor.warnings()]:

@@ -288,3 +288,15 @@ def test_maintenance_jobs_leave_the_data_alone(billing):
         == billing.glob("clean/billing/invoices", "SELECT amount FROM files")
         == [(5,)]
     )
+
+
+@each_caller
+def test_without_atomic_a_table_loads_while_another_fails(billing, load):
+    billing.options({"atomic": False}, {"copies": {"path": "{ds}.csv"}}, checks=[POSITIVE])
+    billing.day(D1, -5)
+    billing.day(D2, 7)
+    load(billing, D1, D2)
+    assert billing.sql("select amount from billing.copies order by 1") == [(-5,), (7,)]
+    assert billing.sql("select amount from billing.invoices") == [(7,)]
+    copies = dg.AssetKey([*LOADED.path[:-1], "copies"])
+    assert (len(materializations(billing, copies)), len(materializations(billing, LOADED))) == (2, 1)

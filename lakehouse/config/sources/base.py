@@ -56,6 +56,8 @@ class SourceConfig(Model, Generic[TableOptions]):
     """Also loads today at this interval: minutes that divide an hour, or hours that divide a day."""
     load_every: Duration | None = None
     """With `every`: extracts each time, but cleans and loads only at this interval."""
+    atomic: bool = True
+    """Whether its tables commit together. If not, one that fails holds back no other."""
     types: dict[str, ColumnType] = {}
     """The source's own type names, or inferred types, each with the type to use instead."""
     tables: dict[str, TableOptions]

@@ -14,7 +14,7 @@ from lakehouse.core.columns.limits import Limits
 from lakehouse.core.redaction import redact
 from lakehouse.core.streams import prefetch
 from lakehouse.core.user_code import load_function
-from lakehouse.errors import DataError
+from lakehouse.errors import DataError, EmptyTableError
 from lakehouse.hiding import hiding_values, without_causes
 from lakehouse.lake.lake import Lake
 from lakehouse.lake.manifest import (
@@ -194,6 +194,7 @@ class DayCleaning:
 
     def _fail(self, raw: RawManifest, error: str, *, with_rejected_rows: bool) -> NoReturn:
         """What was published before stays. The reason and the rejected rows go to the `failed` layer."""
+        kind = EmptyTableError if error == day_rules.NO_ROWS else DataError
         error = _name_files(raw, self._partition.manifest) + error
         with self._lake.failure(self._table, self._day) as failure:
             writer = failure.writer()
@@ -211,4 +212,4 @@ class DayCleaning:
             failure.commit(for_storing(manifest, self._table))
         if self._table.config.sensitive:  # The manifest that stays may be from before a field was marked.
             self._partition.fence()
-        raise DataError(error)
+        raise kind(error)

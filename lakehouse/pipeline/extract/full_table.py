@@ -24,7 +24,20 @@ class FullTableExtractor(Extractor):
         if held is None:
             return raw.publish((), "not_captured", self.reader.origin(self.table))
         state = state if held.state == "open" else held.state
+        if (
+            not (held.rows or self.table.config.allow_empty)
+            and self.lake.failure(self.table, raw.day).manifest
+        ):
+            return self._give_up_empty_capture(raw, state, held.origin)
         return raw.publish(held.files, state, held.origin, held.inputs, held.parsed_with)
+
+    def _give_up_empty_capture(self, raw: RawDay, state: RawState, origin: str) -> RawManifest:
+        """A past day cannot be read again, so it would fail for ever. It goes back to what last passed."""
+        clean = self.lake.clean(self.table, raw.day).manifest
+        if not (clean and (passed := raw.kept_revisions().get(clean.raw_revision)) and passed.rows):
+            return raw.publish((), "not_captured", origin)
+        files = store_batches(raw, self.lake.read(passed.files))
+        return raw.publish(files, state, passed.origin, passed.inputs, passed.parsed_with)
 
     def capture(self, raw: RawDay, state: RawState, listener: BatchListener) -> RawManifest:
         files = store_batches(raw, self.read(raw.day), listener)

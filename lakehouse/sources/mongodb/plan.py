@@ -17,7 +17,7 @@ from lakehouse.config.project import Table
 from lakehouse.config.sources.mongodb import MongoTable
 from lakehouse.config.table import Capture
 from lakehouse.core.suggestions import did_you_mean
-from lakehouse.errors import SetupError, TransientError
+from lakehouse.errors import MissingTableError, SetupError, TransientError
 from lakehouse.sources.cursors import find_name
 from lakehouse.sources.mongodb.connection import Document, replication_lag
 from lakehouse.sources.mongodb.sampling import sample_fields
@@ -45,7 +45,9 @@ def plan_of(table: Table[MongoTable], database: Database[Document]) -> Plan:
     names = database.list_collection_names(authorizedCollections=True, nameOnly=True)
     # The server answers a query of a missing collection with no rows.
     if (name := find_name(written, names)) is None:
-        raise SetupError(f"{database.name} has no collection '{written}'. {did_you_mean(written, names)}")
+        raise MissingTableError(
+            f"{database.name} has no collection '{written}'. {did_you_mean(written, names)}"
+        )
     collection = database[name]
     cursor = _find_cursor(table, collection) if config.capture is Capture.WINDOW else None
     projection = _from_extended_json(config.projection, table)

@@ -17,7 +17,7 @@ from lakehouse.core.columns.raw import Reading, Tag
 from lakehouse.core.columns.types import ColumnType
 from lakehouse.core.redaction import redact
 from lakehouse.core.suggestions import did_you_mean
-from lakehouse.errors import LakehouseError, SetupError, TransientError
+from lakehouse.errors import LakehouseError, MissingTableError, SetupError, TransientError
 from lakehouse.sources.cursors import find_name
 from lakehouse.sources.sql.columns import PYTHON_TYPES, SourceColumn, exact_number, row_batches
 from lakehouse.sources.sql.relation import Relation
@@ -93,6 +93,8 @@ class Database:
             cause = getattr(error, "orig", None) or error
             message = " ".join(redact(str(cause)).split())
             raise self.error_class(cause)(f"Cannot read {subject}: {message}{self.remedy(message)}") from None
+        except MissingTableError:
+            raise  # The other tables go on in the same snapshot.
         except BaseException:
             self.close()
             raise
@@ -125,7 +127,7 @@ class Database:
         names = self.table_names(schema) + self.view_names(schema)
         if name := find_name(written, names):
             return Relation(name, schema)
-        raise SetupError(f"The database has no table '{written}'. {did_you_mean(written, names)}")
+        raise MissingTableError(f"The database has no table '{written}'. {did_you_mean(written, names)}")
 
     def describe(self, relation: Relation) -> list[SourceColumn]:
         if relation.query:

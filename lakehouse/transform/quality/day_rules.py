@@ -7,6 +7,7 @@ from lakehouse.core.columns.schema import FlatTable, spell_path
 from lakehouse.lake.manifest import CheckResult
 from lakehouse.transform.cleaner import Cleaner, merging_keys
 
+NO_ROWS = "No rows came, which would empty the table. If that is right, set `allow_empty: true`."
 _ALWAYS_TOLERATED_ROWS = 10
 
 
@@ -30,7 +31,7 @@ def refusal(cleaner: Cleaner, recorded: tuple[FlatTable, ...]) -> str | None:
             f"See `lakehouse rejected {table}`."
         )
     if read == cleaner.filtered and table.is_full and not options.allow_empty:
-        return "No rows came, which would empty the table. If that is right, set `allow_empty: true`."
+        return NO_ROWS
     if options.schema_changes == "freeze" and any(flat.columns for flat in recorded):
         known = {column.path for flat in recorded for column in flat.columns}
         columns = [column for flat in schema_registry.flat_tables() for column in flat.columns]

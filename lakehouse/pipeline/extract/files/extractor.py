@@ -10,7 +10,7 @@ from typing import cast
 
 from lakehouse.config.project import Table
 from lakehouse.config.sources.files import FilesTable
-from lakehouse.errors import DataError, SetupError, TransientError
+from lakehouse.errors import DataError, MissingTableError, TransientError
 from lakehouse.lake.lake import Lake, arrivals_key
 from lakehouse.lake.manifest import InputFile, RawManifest, RawState, table_folder
 from lakehouse.lake.raw_day import RawDay
@@ -156,7 +156,7 @@ class FileExtractor(Extractor):
         """For a table of one file. One that was never there is most likely misspelt."""
         origin = self.files.origin(self.table)
         if not self.has_had_files():
-            raise SetupError(f"There is no file {origin}. Check `url` and `path`.")
+            raise MissingTableError(f"There is no file {origin}. Check `url` and `path`.")
         self.remark(origin, "is missing, so the table stays as it was.")
 
     def remark(self, file_name: str, remark: str) -> None:
