@@ -15,6 +15,8 @@ from lakehouse.lake.store import Store, Upload
 FILE_BYTES = 64 * 2**20  # Redshift and PXF give each file to one worker, so large days need several.
 _LEAST_BUFFER_BYTES, _MOST_BUFFER_BYTES = 2**14, 2**19
 _SMALL_BYTES = 2 * 2**20
+_SAMPLE_ROWS = 1024
+_SAMPLED = (pa.string(), pa.int64(), pa.float64(), pa.timestamp("us"), pa.timestamp("us", "UTC"))
 _DICTIONARY_BYTES = 64 * 2**10  # A column with many distinct values gives up on a dictionary early.
 
 
@@ -76,6 +78,7 @@ class FileWriter:
                 batch.schema,
                 compression="snappy",
                 data_page_version="1.0",
+                use_dictionary=_worth_a_dictionary(batch),
                 dictionary_pagesize_limit=_DICTIONARY_BYTES,
                 # Ranges of text cost as much as the rest of the encoding, and seldom let a reader skip rows.
                 write_statistics=[field.name for field in batch.schema if field.type != pa.string()],
@@ -117,6 +120,18 @@ class FileWriter:
             )
             self._files.append(file)
             self._writer, self._rows = None, 0
+
+
+def _worth_a_dictionary(batch: pa.RecordBatch) -> list[str] | bool:
+    """The columns whose values repeat. Trying one on the others, in each row group, costs a tenth more."""
+    if len(batch) < 4 * _SAMPLE_ROWS or any(map(pa.types.is_nested, batch.schema.types)):
+        return True
+    sample = batch[:_SAMPLE_ROWS]
+    return [
+        name
+        for name, column in zip(sample.schema.names, sample.columns, strict=True)
+        if column.type not in _SAMPLED or 2 * len(column.unique()) < _SAMPLE_ROWS
+    ]
 
 
 def read_files(
