@@ -5,7 +5,7 @@ A short signature of each reported state is saved in the instance, so that the m
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from datetime import date
 from functools import cache, cached_property, partial
 from typing import Any
@@ -25,6 +25,7 @@ from lakehouse.transform.quality.built_in import result
 from lakehouse.transform.quality.check_names import check_names
 
 Event = dg.AssetMaterialization | dg.AssetObservation | dg.AssetCheckEvaluation
+_LAST = "last"
 
 
 class LoggedDuplicates:
@@ -84,6 +85,28 @@ class Reporter:
             for table in self._tables:
                 if outcome.subject in (str(table), table.source.name):
                     yield from self.failure_events(table, outcome, self._failed_layer(table, outcome.day))
+
+    def without_repeats(self, outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
+        """Leaves out the tables that have ended just as they did the last time that this was called."""
+        held = []
+        results: dict[Table[Any], list[object]] = defaultdict(list)
+        try:
+            for outcome in outcomes:
+                held.append(outcome)
+                if isinstance(outcome, Extracted | Cleaned | Loaded):
+                    results[outcome.table].append((outcome.manifest.ds, outcome.manifest.version))
+                    results[outcome.table].append(state_signature(outcome))
+                elif isinstance(outcome, Checked) and outcome.result.name != "duplicate_keys":
+                    results[outcome.table].append(outcome.result.outcome)
+        except Exception:
+            yield from held
+            raise
+        has_failed = any(isinstance(each, Failed) for each in held)
+        known = read_signatures(self._instance, self._tables)
+        for table in self._tables:
+            self._reported[table][_LAST] = "" if has_failed else fingerprint(results[table])[:12]
+        same = [each for each in self._tables if known[each].get(_LAST) == self._reported[each][_LAST] != ""]
+        yield from (each for each in held if getattr(each, "table", None) not in same)
 
     def failure_events(self, table: Table[Any], failed: Failed, layer: Layer) -> Iterator[Event]:
         """On that layer's asset and on those below it, since a user may look at any of them."""

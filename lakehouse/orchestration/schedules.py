@@ -11,7 +11,7 @@ from lakehouse.config.project import Source, Table
 from lakehouse.config.table import Capture
 from lakehouse.lake.lake import open_lake
 from lakehouse.orchestration.deadline import call_with_timeout
-from lakehouse.orchestration.naming import asset_key, source_name
+from lakehouse.orchestration.naming import asset_key, source_name, step_name
 from lakehouse.orchestration.requests import is_loading, run_ranges
 from lakehouse.pipeline.outcomes import Layer
 
@@ -56,9 +56,12 @@ def build_schedules(source: Source[Any], job: Any) -> Iterator[dg.ScheduleDefini
             return dg.SkipReason("Today is before the start date.")
         if (is_between_loads or not config.load_every) and is_loading(context.instance, source):
             return dg.SkipReason("The previous run has not finished.")
-        only_raw = [asset_key(Layer.RAW, table) for table in source.tables.values()]
+        layers = [Layer.RAW] if is_between_loads else list(Layer)
         return dg.RunRequest(
-            partition_key=moment.date().isoformat(), asset_selection=only_raw if is_between_loads else None
+            partition_key=moment.date().isoformat(),
+            asset_selection=[asset_key(layer, table) for table in source.tables.values() for layer in layers],
+            asset_check_keys=[],
+            run_config={"ops": {step_name(source): {"config": {"only_changes": True}}}},
         )
 
     yield increments

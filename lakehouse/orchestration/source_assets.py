@@ -31,6 +31,9 @@ class SourceRunConfig(dg.Config):
     refresh: bool = Field(False, description="Extract sealed days again, as new revisions.")
     replace: bool = Field(False, description="With refresh: drop row versions that the source no longer has.")
     closing: bool = Field(False, description="File whole-table copies under the day being sealed.")
+    only_changes: bool = Field(
+        False, description="Report only the tables that differ from the last such run."
+    )
 
 
 def build_source_assets(source: Source[Any]) -> dg.AssetsDefinition:
@@ -95,7 +98,7 @@ def _materialize(
         # A step's outputs stand for all its days at once, so only a run of one day has them.
         outputs = {(key, str(days[0])) for key in chosen} if days and len(days) == 1 else set()
         with closing(_outcomes(source, layers, days, lake, context, config)) as outcomes:
-            for outcome in outcomes:
+            for outcome in reporter.without_repeats(outcomes) if config.only_changes else outcomes:
                 if isinstance(outcome, Failed):
                     table = source.tables.get(outcome.subject.partition(".")[2])
                     failures.append(
@@ -108,8 +111,8 @@ def _materialize(
                 elif isinstance(outcome, Cleaned):
                     for warning in day_warnings(outcome):
                         context.log.warning(f"{outcome.table} {outcome.manifest.ds}: {warning}")
-                yield from _selected(reporter.events(outcome), context, outputs)
-        yield from _selected(reporter.held_back(failures), context, outputs)
+                yield from _selected(reporter.events(outcome), context, config, outputs)
+        yield from _selected(reporter.held_back(failures), context, config, outputs)
         reporter.save()
     if failures:
         raise days_failure(failures)
@@ -176,11 +179,18 @@ def _unready_days(layers: Layers, days: list[date], lake: Lake) -> Iterator[Fail
 
 
 def _selected(
-    events: Iterator[Any], context: dg.AssetExecutionContext, outputs: set[tuple[dg.AssetKey, str]]
+    events: Iterator[Any],
+    context: dg.AssetExecutionContext,
+    config: SourceRunConfig,
+    outputs: set[tuple[dg.AssetKey, str]],
 ) -> Iterator[Any]:
     for event in events:
         if isinstance(event, dg.AssetCheckEvaluation):
-            yield from [event] if event.asset_check_key in context.selected_asset_check_keys else []
+            # Such a run selects no check, since Dagster would write an event for each before it starts.
+            is_wanted = config.only_changes and event.asset_key in context.selected_asset_keys
+            yield from (
+                [event] if is_wanted or event.asset_check_key in context.selected_asset_check_keys else []
+            )
         elif event.asset_key not in context.selected_asset_keys:
             continue
         elif isinstance(event, dg.AssetMaterialization) and (event.asset_key, event.partition) in outputs:
