@@ -44,6 +44,10 @@ REMOVALS = {
         pipeline/repair/rebuild.py:build_on_raw orchestration/run_history.py:delete_erased_runs
         orchestration/compat.py:delete_output
     """,
+    "A published revision has every one of its rows": "pipeline/clean/revisions.py:_drop",
+    "The user has asked for other columns, and a rebuild has left these empty": """
+        destinations/sql/warehouse.py:drop_columns
+    """,
     "It was never committed, and a writer that is still at work starts again": """
         lake/partition.py:_clean_up lake/folder_store.py:discard lake/folder_store.py:discard_uploads
         orchestration/maintenance.py:cleanup destinations/sql/engines/duckdb.py:drop_abandoned

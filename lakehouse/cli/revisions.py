@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 @click.option(
     "--remask", is_flag=True, help="First apply `mask:` to the stored raw rows. There is no way back."
 )
+@click.option(
+    "--retype", is_flag=True, help="First infer the columns and their types from all days together."
+)
 @click.option("--recover", is_flag=True, help="First make what the lake has lost again, from what is left.")
 @click.option("--accept-loss", is_flag=True, help="As --recover, and drop the rows that cannot be recovered.")
 @click.option("--trust-clock", is_flag=True, help="First repair what a run wrote while its clock was ahead.")

@@ -138,6 +138,9 @@ class PluginWarehouse(Warehouse):
     def wipe_deleted_rows(self, tables: Sequence[Table[Any]]) -> None:
         """The rebuild has replaced each day."""
 
+    def drop_columns(self, table: Table[Any], flat_name: str, columns: Collection[str] | None) -> None:
+        """A destination is given the new columns by `prepare`."""
+
     def drop_abandoned(self) -> int:
         return 0
 

@@ -19,6 +19,10 @@ class _Document(Versioned):
     """Set while rows are moving out of the former first day."""
     former_first_days: dict[date, int] = {}
     """For each, its first raw revision that is without the rows of earlier days."""
+    needs_rebuild: bool = False
+    """The columns have changed in a way that the published days have yet to follow."""
+    retired: dict[str, tuple[str, ...]] = {}
+    """By flat table, former columns that the warehouse has yet to drop."""
 
 
 class TableRecord:
@@ -70,6 +74,27 @@ class TableRecord:
         """Raises `ConflictError` if another run has changed the record since it was read."""
         if self._tag is None or tables != self.tables:
             self._write(tables=tables)
+
+    @property
+    def needs_rebuild(self) -> bool:
+        return self._document.needs_rebuild
+
+    @property
+    def retired(self) -> dict[str, tuple[str, ...]]:
+        return self._document.retired
+
+    def replace(self, tables: tuple[FlatTable, ...]) -> None:
+        """Unlike `save`, this may narrow, rename and drop columns."""
+        kept = {(flat.name, each.name) for flat in tables for each in flat.columns}
+        former = {(flat.name, each.name) for flat in self.tables for each in flat.columns}
+        former |= {(table, name) for table, names in self.retired.items() for name in names}
+        retired: dict[str, tuple[str, ...]] = {}
+        for table, name in sorted(former - kept):
+            retired[table] = (*retired.get(table, ()), name)
+        self._write(tables=tables, retired=retired, needs_rebuild=True)
+
+    def finish_rebuild(self) -> None:
+        self._write(needs_rebuild=False, retired={})
 
     def _write(self, **changes: object) -> None:
         document = self._document.model_copy(update=changes)

@@ -219,10 +219,10 @@ class Cleaner:
             is_time = all(getattr(each.tag, "is_moment", False) for each in alternatives if not each.is_empty)
             if not typed.declared and (typed in self.key or (typed is self.cursor and not is_time)):
                 raise self._cast_error(typed, merged_text(alternatives).filter(cast.failures))
-            self._count(
-                f"drift in {label}: values that are not {typed.type} are kept in {typed.name}__text",
-                cast.failures.sum(),
-            )
+            drift = f"drift in {label}: values that are not {typed.type} are kept in {typed.name}__text"
+            if not typed.declared and any(each.tag != typed.type for each in alternatives):
+                drift += f"; `lakehouse rebuild {self.table} --retype` finds a type that holds them"
+            self._count(drift, cast.failures.sum())
             masks.append(cast.failures)
         if cast.shortened is not None:
             self._count(
@@ -268,8 +268,8 @@ class Cleaner:
         return DataError(
             f"The {'cursor' if typed is self.cursor else 'key'} {typed.name} is {typed.type}, and "
             f"{failures[0].as_py()[:60]!r} is not. Declare `{typed.name}: {typed.type}` under "
-            "`columns:` to convert such values or reject their rows, or declare another type and run "
-            "`lakehouse rebuild`."
+            "`columns:` to convert such values or reject their rows, or run "
+            f"`lakehouse rebuild {self.table} --retype` for a type that fits all days."
         )
 
     def _rejects(self, unpacked: Unpacked, row_ids: Positions, validation: RowValidation) -> Rejects | None:

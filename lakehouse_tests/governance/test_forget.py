@@ -32,7 +32,7 @@ def fill(people, **options):
     )
     ann = {"id": ANN_ID, "email": ANN, "at": D1, "cards": [{"number": HER_CARD}]}
     bob = {"id": "bob", "email": BOB, "at": D1, "cards": [{"number": "his"}]}
-    people.documents(D1, ann, bob)
+    people.documents(D1, ann, {**bob, "age": 2})
     people.documents(D2, {"id": ANN_ID, "age": ANN, "at": D2}, {"id": "cy", "age": "old", "at": D2})
     people.sync()
     without_key = {"email": ANN, "at": D1}

@@ -21,7 +21,7 @@ from lakehouse.destinations.sql.grants import update_grants
 from lakehouse.destinations.sql.history import published, refuse_older
 from lakehouse.destinations.sql.migrations import Migrations
 from lakehouse.destinations.sql.records import Layout, LoadedDay, Records, Stamp
-from lakehouse.destinations.sql.relations import OWN_SCHEMA
+from lakehouse.destinations.sql.relations import OWN_SCHEMA, quote
 from lakehouse.destinations.sql.table_load import TableLoad
 from lakehouse.destinations.sql.target_tables import TargetTables
 from lakehouse.errors import ConflictError, DataError, PermanentError, UsageError
@@ -163,6 +163,18 @@ class Warehouse:
         for source in dict.fromkeys(table.source for table in tables):
             self._write([table for table in tables if table.source is source], load_id, rebuild_all)
         return counts
+
+    def drop_columns(self, table: Table[Any], flat_name: str, columns: Collection[str] | None) -> None:
+        """Drops columns that a rebuild has left empty, or for None the whole child table."""
+
+        def drop(*_: object) -> None:
+            self._engine.describe([relation := self._engine.relation(table.source.name, flat_name)])
+            if columns is None and relation.exists:
+                self._engine.execute(f"DROP TABLE {relation}")
+            for name in relation.columns.keys() & set(columns or ()):
+                self._engine.execute(f"ALTER TABLE {relation} DROP COLUMN {quote(name)}")
+
+        self._write([table], "", drop)
 
     def run_statements(self, statements: Sequence[tuple[str, Sequence[Any]]]) -> tuple[Any, ...] | None:
         """Runs a user's statements with their values in one transaction. Returns the last's first row."""

@@ -108,7 +108,9 @@ def _compare_revisions(evidence: Evidence, lake: Lake) -> Iterator[Difference]:
     found = list(lake.store.map(kept_files, revised))
     yield from (each for each in found if isinstance(each, Difference))
     files = [file for each in found if isinstance(each, list) for file in each]
-    yield from _compare_contents(evidence, lake.store, files)
+    if any(_compare_contents(evidence, lake.store, files)):  # A run may have dropped a revision meanwhile.
+        files = [file for each in map(kept_files, revised) if isinstance(each, list) for file in each]
+        yield from _compare_contents(evidence, lake.store, files)
 
 
 def _compare_originals(evidence: Evidence, store: Store) -> Iterator[Difference]:

@@ -1,6 +1,6 @@
 """One pass over a day's raw batches: writes the clean and rejected files, and describes them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 import pyarrow as pa
@@ -66,12 +66,7 @@ class CleanPass:
         self.gate = _new_gate(cleaner) if cleaner.table.checks and not rejected_only else None
 
     def take(self, batch: pa.RecordBatch) -> None:
-        start = 0
-        while True:
-            fields = sum(len(table.fields) for table in self.cleaner.schema_registry.tables.values())
-            part = batch.slice(
-                start, _CELLS_AT_ONCE // fields if self.cleaner.read and fields else _FIRST_ROWS
-            )
+        for part in slices(batch, self.cleaner):
             cleaned = self.cleaner.clean(part)
             layout = self._current_layout()
             self.is_outdated |= any(layout.get(name) != written for name, written in self._layout.items())
@@ -79,8 +74,6 @@ class CleanPass:
                 if layout != self._layout:
                     self._layout, self._provisional = layout, self._provisional_schema()
                 self._write(part, cleaned)
-            if (start := start + part.num_rows) >= batch.num_rows:
-                return
 
     def manifest(
         self, raw: RawManifest, settings_version: str, checks: Sequence[CheckResult]
@@ -192,6 +185,17 @@ class CleanPass:
 
     def _files(self, layer: str, table: str) -> tuple[DataFile, ...]:
         return self._writers[layer, table].finish() if (layer, table) in self._writers else ()
+
+
+def slices(batch: pa.RecordBatch, cleaner: Cleaner) -> Iterator[pa.RecordBatch]:
+    """Parts of a size that suits the fields that the cleaner has met so far. An empty batch is one part."""
+    start = 0
+    while True:
+        fields = sum(len(table.fields) for table in cleaner.schema_registry.tables.values())
+        part = batch.slice(start, _CELLS_AT_ONCE // fields if cleaner.read and fields else _FIRST_ROWS)
+        yield part
+        if (start := start + part.num_rows) >= batch.num_rows:
+            return
 
 
 def _measure(batch: pa.RecordBatch, widths: dict[str, int]) -> None:

@@ -28,6 +28,7 @@ from lakehouse.lake.manifest import (
 from lakehouse.lake.parquet import FileWriter
 from lakehouse.lake.withholding import for_storing
 from lakehouse.pipeline.clean.clean_pass import CleanListener, CleanPass
+from lakehouse.pipeline.clean.revisions import drop_redundant_revisions
 from lakehouse.pipeline.clean.stored_keys import learn_id_types, learn_key_formats
 from lakehouse.transform.cleaner import Cleaner
 from lakehouse.transform.quality import day_rules
@@ -125,11 +126,14 @@ class DayCleaning:
                 finished = self._clean(raw)
             learn_key_formats(self._lake, self._table, self._record.tables, self._schema_registry)
             self._record.save(self._schema_registry.flat_tables())
+            is_revised = manifest is None or manifest.raw_revision < raw.revision
             manifest = self._partition.commit(
                 for_storing(finished.manifest(raw, settings, self._checks), self._table)
             )
             if self._listener:
                 self._listener.confirm(self._table, manifest)
+            if is_revised and raw.revision > 1:
+                drop_redundant_revisions(self._lake, self._lake.raw(self._table, self._day), raw)
         failure = self._lake.failure(self._table, self._day)
         # A rebuild may publish an earlier revision, and the failure of the newest then still stands.
         if failure.manifest and failure.manifest.raw_revision <= raw.revision:

@@ -6,13 +6,16 @@ from functools import partial
 from typing import Any
 
 from lakehouse.config.project import Table
+from lakehouse.core.redaction import redact
 from lakehouse.destinations.counts import RowCounts
 from lakehouse.destinations.sql.warehouse import Warehouse
+from lakehouse.errors import LakehouseError
 from lakehouse.lake.lake import Lake
 from lakehouse.lake.log_record import flush_log
 from lakehouse.lake.races import despite_races
 from lakehouse.pipeline.cataloguing import catalog_warnings
 from lakehouse.pipeline.clean.recleaning import Recleaning
+from lakehouse.pipeline.clean.retyping import infer_columns
 from lakehouse.pipeline.clean.stored_keys import days_without_id_types
 from lakehouse.pipeline.outcomes import Checked, Cleaned, Failed, Layer, Loaded, Outcome, Warned
 from lakehouse.pipeline.repair.losses import refuse_losses
@@ -35,6 +38,7 @@ def rebuild(
     load_id: str,
     *,
     remask: bool = False,
+    retype: bool = False,
     recover: bool = False,
     accept_loss: bool = False,
     trust_clock: bool = False,
@@ -71,6 +75,8 @@ def rebuild(
         if is_rewritten:
             rewritten[table] = policy
         audit.record(lake.store, "rebuild", table, f"load {load_id}")
+        for change in infer_columns(table, lake, warehouse.limits) if retype else ():
+            yield Warned(str(table), change)
     yield from build_on_raw(tables, rewritten, lake, warehouse, load_id, force=True, accept_loss=accept_loss)
 
 
@@ -105,6 +111,7 @@ def build_on_raw(
         for table in tables:
             refuse_losses(Survey.take(table, lake, warehouse))
     orphans = [OrphanFiles(table, lake) for table in rewritten]
+    records = {table: lake.record(table) for table in tables}
     cleaned, given_up = [], set()
     for table in tables:
         recleaning = Recleaning(table, lake, warehouse.limits, force, table in rewritten)
@@ -123,6 +130,11 @@ def build_on_raw(
         counts = warehouse.rebuild(tables, load_id, given_up)
         if rewritten:
             warehouse.wipe_deleted_rows(list(rewritten))
+        changed = [table for table in tables if force and records[table].needs_rebuild]
+        leftovers = [each for table in changed for each in _drop_retired(table, lake, warehouse)]
+    yield from leftovers
+    for table in changed:
+        despite_races(lambda: lake.record(table).finish_rebuild())  # noqa: B023
     for table, policy in rewritten.items():
         PolicyFile(lake.store, table).change(partial(_finished, table, policy))
     unreported = dict(counts)
@@ -132,6 +144,22 @@ def build_on_raw(
         yield Checked(table, Layer.WAREHOUSE, manifest.ds, duplicate_keys(table, manifest.ds, conflicts))
     if (project := tables[0].source.project).settings.catalog:
         yield from catalog_warnings(project, tables, load_id)
+
+
+def _drop_retired(table: Table[Any], lake: Lake, warehouse: Warehouse) -> Iterator[Warned]:
+    """Each in a transaction of its own, since a view or an index may stand in the way."""
+    if not (retired := lake.record(table).retired):
+        return
+    used: dict[str, set[str]] = {}
+    for flat in (flat for clean in lake.clean_summaries(table).values() for flat in clean.tables):
+        used.setdefault(flat.name, set()).update(column.name for column in flat.columns)
+    for name, columns in retired.items():
+        unused = set(columns) - used.get(name, set())
+        try:
+            warehouse.drop_columns(table, name, unused if name in used or name == table.name else None)
+        except LakehouseError as error:
+            listed = ", ".join(sorted(unused))
+            yield Warned(str(table), redact(f"{name} keeps the empty columns {listed}. {error}"))
 
 
 def _finished(table: Table[Any], applied: Policy, now: Policy) -> Policy:

@@ -56,7 +56,10 @@ def blocking(checks: Iterable[Check], results: Iterable[CheckResult]) -> str | N
 
 
 def warnings(cleaner: Cleaner) -> list[str]:
-    found = [f"{warning} ({count:,})" for warning, count in cleaner.changes.items()]
+    found = []
+    for warning, count in cleaner.changes.items():
+        fault, separator, remedy = warning.partition("; ")
+        found.append(f"{fault} ({count:,}){separator}{remedy}")
     if cleaner.rejected:
         found.insert(
             0, f"{cleaner.rejected:,} of {cleaner.read:,} rows rejected; the first: {cleaner.first_reason}"
