@@ -41,4 +41,4 @@ def status_table(project: Project, selectors: Sequence[str]) -> pa.Table:
 def _describe(state: DayState) -> tuple[Any, ...]:
     raw, clean = state.raw, state.clean
     counts = (clean.read, clean.rows, clean.rejected) if clean else (raw and raw.rows, None, None)
-    return (state.day, raw and raw.state, state.progress, *counts, raw and raw.revision, state.error)
+    return (state.day, raw and raw.state, state.status, *counts, raw and raw.revision, state.error)

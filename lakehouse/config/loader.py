@@ -1,7 +1,7 @@
 """Loads a project's folder, reporting every fault in it at once."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,8 @@ SETTINGS_FILE = "lakehouse.yaml"
 
 Lint = Callable[[Table[Any]], Iterable[tuple[Location, str]]]
 """Finds further faults in a table, each with its place among the table's options."""
+Drafts = Mapping[str, bytes | None]
+"""Unsaved contents of source and step files, by names such as `sources/shop.yaml`. None for no file."""
 
 
 class ConfigError(UsageError):
@@ -38,7 +40,11 @@ class ConfigError(UsageError):
 
 
 def load_project(
-    folder: Path | str = ".", environment: str | None = None, *, lint: Lint | None = None
+    folder: Path | str = ".",
+    environment: str | None = None,
+    *,
+    lint: Lint | None = None,
+    drafts: Drafts | None = None,
 ) -> Project:
     folder = Path(folder).resolve()
     if not (folder / SETTINGS_FILE).is_file():
@@ -47,10 +53,13 @@ def load_project(
         )
     variables = _read_variables(folder / ".env")
     with variables.exported():
-        return _read_project(folder, environment or variables.get("LAKEHOUSE_ENV") or None, variables, lint)
+        environment = environment or variables.get("LAKEHOUSE_ENV") or None
+        return _read_project(folder, environment, variables, lint, drafts or {})
 
 
-def _read_project(folder: Path, environment: str | None, variables: Variables, lint: Lint | None) -> Project:
+def _read_project(
+    folder: Path, environment: str | None, variables: Variables, lint: Lint | None, drafts: Drafts
+) -> Project:
     settings_file = read_yaml(folder / SETTINGS_FILE, SETTINGS_FILE)
     known = list(_overrides(settings_file))
     if environment and settings_file.values is not None and environment not in known:
@@ -61,7 +70,7 @@ def _read_project(folder: Path, environment: str | None, variables: Variables, l
 
     files: dict[str, YamlFile] = {}
     sources: dict[str, SourceConfig[Any] | None] = {}
-    for path, file in _read_folder(folder / "sources", known):
+    for path, file in _read_folder(folder / "sources", known, drafts):
         name = fold(path.stem)
         files[path.name if name in files else name] = file
         if name in sources or name.startswith(("_", "pg_")) or len(name.encode()) > MAX_NAME_BYTES:
@@ -70,7 +79,7 @@ def _read_project(folder: Path, environment: str | None, variables: Variables, l
 
     step_files: dict[str, YamlFile] = {}
     steps: dict[str, StepConfig] = {}
-    for path, file in _read_folder(folder / "steps", known):
+    for path, file in _read_folder(folder / "steps", known, drafts):
         if path.stem in step_files or not PLAIN_NAME.fullmatch(path.stem):
             file.report((), f"'{path.stem}' is taken, or is not in lower snake case. Rename the file.")
         name = path.name if path.stem in step_files else path.stem
@@ -106,9 +115,14 @@ def _read_variables(path: Path) -> Variables:
     return Variables(values)
 
 
-def _read_folder(folder: Path, environments: list[str]) -> Iterator[tuple[Path, YamlFile]]:
-    for path in sorted([*folder.glob("[!.]*.yaml"), *folder.glob("[!.]*.yml")]):
-        file = read_yaml(path, f"{folder.name}/{path.name}")
+def _read_folder(folder: Path, environments: list[str], drafts: Drafts) -> Iterator[tuple[Path, YamlFile]]:
+    paths = {*folder.glob("[!.]*.yaml"), *folder.glob("[!.]*.yml")}
+    paths |= {folder.parent / name for name in drafts if re.fullmatch(rf"{folder.name}/[^/]+\.ya?ml", name)}
+    for path in sorted(paths):
+        name = f"{folder.name}/{path.name}"
+        if drafts.get(name, b"") is None:
+            continue
+        file = read_yaml(path, name, drafts.get(name))
         for unknown in _overrides(file).keys() - environments:
             advice = did_you_mean(unknown, environments)
             file.report(("environments", unknown), f"not in {SETTINGS_FILE}. {advice}")

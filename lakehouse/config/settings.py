@@ -9,6 +9,7 @@ from pydantic import Field, field_validator
 from lakehouse.config.alerts import AlertsConfig
 from lakehouse.config.catalog import CatalogConfig
 from lakehouse.config.model import Cron, Deferred, Duration, Model, Secret, StartDate
+from lakehouse.config.portal import PortalConfig
 from lakehouse.config.s3 import S3Access
 from lakehouse.config.warehouse import DuckDBConfig, WarehouseConfig
 from lakehouse.core.suggestions import did_you_mean
@@ -52,6 +53,8 @@ class Settings(Model):
     """When the maintenance jobs run."""
     alerts: AlertsConfig | None = None
     """Whom to tell of failures."""
+    portal: PortalConfig = Field(default_factory=PortalConfig)
+    """The portal's address, and its limit on uploads."""
 
     @field_validator("timezone")
     @classmethod

@@ -54,6 +54,12 @@ def current_variables() -> Variables | None:
     return _current.get()
 
 
+def own_environment() -> dict[str, str]:
+    """The process's variables without those from a `.env`, for a child that reads that file itself."""
+    with _lock:
+        return {name: value for name, value in os.environ.items() if name not in _exported}
+
+
 def _update_environment() -> None:
     wanted = {name: value for each in _exporting for name, value in each._in_file.items()}
     for name in _exported - wanted.keys():

@@ -49,12 +49,13 @@ class YamlFile:
         self.faults.append(Fault(self.name, self.lines.get(known, 1), ".".join(map(str, location)), message))
 
 
-def read_yaml(path: Path, name: str) -> YamlFile:
+def read_yaml(path: Path, name: str, draft: bytes | None = None) -> YamlFile:
+    """A `draft` is read in place of what the file holds."""
     file = YamlFile(name)
     try:
-        if path.stat().st_size > _MAX_BYTES:
+        if (path.stat().st_size if draft is None else len(draft)) > _MAX_BYTES:
             raise ValueError(f"the file is larger than {_MAX_BYTES // 2**20} MB")
-        text = path.read_bytes()
+        text = path.read_bytes() if draft is None else draft
         _check_expanded_size(text)
         root = yaml.compose(text, yaml.CSafeLoader)
         values = _plain_value(root, (), file) if root else {}

@@ -155,7 +155,7 @@ class RunLog:
     def current(self) -> Checkpoint:
         if self._known is None:
             self._known = self._store.document(Checkpoint, _CHECKPOINT)[0] or Checkpoint()
-        while run := self._read(self._known.sequence + 1):
+        while run := self.entry(self._known.sequence + 1):
             self._known = self._known.after(run)
         return self._known
 
@@ -173,7 +173,7 @@ class RunLog:
 
     def entries(self, numbers: Iterable[int]) -> Iterator[Run]:
         """Those that have been deleted are passed over."""
-        return filter(None, self._store.map(self._read, numbers))
+        return filter(None, self._store.map(self.entry, numbers))
 
     def erase_messages(self, tables: Collection[str]) -> None:
         """Of these tables' runs, and of dbt, steps and assets, whose errors may quote any table."""
@@ -182,7 +182,7 @@ class RunLog:
             return failure.model_copy(update={"error": ERASED})
 
         for number in range(1, self.current().sequence + 1):
-            run = self._read(number)
+            run = self.entry(number)
             if run and (run.error or run.failures) and (not run.tables or {*run.tables} & {*tables}):
                 changes = {"error": run.error and ERASED, "failures": tuple(map(erased, run.failures))}
                 self._store.put(_key(number), _compact(run.model_copy(update=changes)))
@@ -191,7 +191,7 @@ class RunLog:
         self._known = known.model_copy(update={"failures": failures})
         self._store.put(_CHECKPOINT, _compact(self._known))
 
-    def _read(self, number: int) -> Run | None:
+    def entry(self, number: int) -> Run | None:
         return self._store.document(Run, _key(number))[0]
 
 

@@ -1,6 +1,7 @@
 """Runs dbt, the steps and the Python assets in this process, as runs of the project's Dagster instance."""
 
 import io
+import uuid
 from collections.abc import Collection
 from contextlib import redirect_stdout, suppress
 from datetime import date
@@ -8,10 +9,12 @@ from typing import Any
 
 import dagster as dg
 
+from lakehouse.config.days import now
 from lakehouse.config.project import Project, Table
 from lakehouse.destinations.sql.warehouse import open_warehouse
 from lakehouse.errors import LakehouseError
 from lakehouse.lake.lake import open_lake
+from lakehouse.lake.run_log import Run
 from lakehouse.orchestration.dbt.progress import dbt_job, models_below
 from lakehouse.orchestration.dbt.project import DbtProject, find_dbt_project
 from lakehouse.orchestration.in_process import execute, open_instance, resolved
@@ -19,6 +22,7 @@ from lakehouse.orchestration.run_history import delete_erased_runs, log_finished
 from lakehouse.orchestration.steps.launch import run_steps
 from lakehouse.pipeline.observer import Observer
 from lakehouse.pipeline.planning import never_loaded
+from lakehouse.pipeline.recording import ended, stored_error
 
 
 def run_downstream(
@@ -59,7 +63,13 @@ def _run_dbt(
 ) -> bool:
     from lakehouse.orchestration.dbt.assets import build_dbt_assets
 
-    models = build_dbt_assets(dbt, observer)
+    started_at = now()
+    try:
+        models = build_dbt_assets(dbt, observer)
+    except LakehouseError as error:  # Models that do not parse start no Dagster run that would be logged.
+        run = Run(id=str(uuid.uuid4()), name="dbt", caller="command", started_at=started_at)
+        open_lake(dbt.project).run_log.append(ended(run, "failure", stored_error(error)))
+        raise
     wanted = set(models.keys) if below is None else models_below(models, below)
     held_back = wanted & models_below(models, unready)
     succeeded = True

@@ -1,12 +1,14 @@
-"""The state of each day of a table: for planning, `status`, the report, metrics and Dagster alike."""
+"""The state of each day of a table: for planning, `status`, the portal, metrics and Dagster alike."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any
 
-from lakehouse.config.days import days_between
+from lakehouse.config.days import ONE_DAY, days_between
 from lakehouse.config.project import Table
+from lakehouse.config.sources.base import Shape
+from lakehouse.config.table import Capture
 from lakehouse.core.columns.limits import Limits
 from lakehouse.destinations.sql.records import LoadedDay
 from lakehouse.destinations.sql.warehouse import Warehouse
@@ -37,6 +39,13 @@ class DayState:
     """Why it failed or is lost, or why its last run stopped. Today also has the faults of the whole table."""
     has_stopped: bool = False
     """The error is not the day's own: it stopped a whole run."""
+    lacks_file: bool = False
+    """The source was asked for the day's file, and had none."""
+
+    @property
+    def status(self) -> str:
+        """For people: as `progress`, but a day that went through without its file is not called loaded."""
+        return "no file" if self.lacks_file and self.progress == "loaded" else self.progress
 
     @property
     def progress(self) -> str:
@@ -99,7 +108,19 @@ def surveyed_states(
             is_cleaned = raw is not None and is_current(clean, raw, settings)
             is_loaded = clean is not None and day in loaded and loaded[day].version == clean.version
             state = DayState(day, raw, clean, failures.get(day), is_cleaned, is_loaded, day in lost)
+            if raw and not (raw.inputs or raw.rows) and _expects_file(table, day):
+                state = replace(state, lacks_file=True)
             yield _with_error(table, state, logged) if logged or state.failure else state
+
+
+def _expects_file(table: Table[Any], day: date) -> bool:
+    """A month's file belongs to the first day that gives its path, and a drop folder is promised none."""
+    source, capture = table.source, table.config.capture
+    if capture is Capture.DATED_FILES:
+        path, earlier = (source.window(each).fill(table.config.path) for each in (day, day - ONE_DAY))
+        return day == source.start_date or path != earlier
+    is_one_file = source.config.shape is Shape.FILES and capture is Capture.FULL_TABLE
+    return is_one_file and day == source.project.today()
 
 
 def _with_error(table: Table[Any], state: DayState, logged: dict[tuple[date, str | None], str]) -> DayState:

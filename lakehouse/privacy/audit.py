@@ -13,13 +13,13 @@ from lakehouse.config.project import Table
 from lakehouse.lake.manifest import Versioned
 from lakehouse.lake.store import Store
 
-Action = Literal["refresh", "restore", "rebuild", "remask", "forget", "recover"]
+Action = Literal["refresh", "restore", "rebuild", "remask", "forget", "recover", "edit", "upload"]
 
 _FOLDER = "audit"
 
 
 class Entry(Versioned):
-    """One change to a table's history."""
+    """One change to a table's history, or to a file of the project."""
 
     at: datetime
     who: str
@@ -28,9 +28,9 @@ class Entry(Versioned):
     detail: str
 
 
-def record(store: Store, action: Action, table: Table[Any], detail: str) -> None:
-    """`detail` may name fields, days and counts, and never a value from a row."""
-    entry = Entry(at=days.now(), who=_actor(), action=action, table=str(table), detail=detail)
+def record(store: Store, action: Action, table: Table[Any] | str, detail: str, user: str = "") -> None:
+    """`detail` may name fields, days and counts, and never a value from a row. `user` is a login."""
+    entry = Entry(at=days.now(), who=_actor(user), action=action, table=str(table), detail=detail)
     store.put(f"{_FOLDER}/{time.time_ns()}-{secrets.token_hex(4)}.json", entry.to_bytes())
 
 
@@ -40,10 +40,10 @@ def entries(store: Store) -> list[Entry]:
     return store.documents(Entry, keys)
 
 
-def _actor() -> str:
+def _actor(login: str) -> str:
     try:
         user = getpass.getuser()
     except (KeyError, OSError):  # A container may run under an id that has no name.
         user = "unknown"
     account = f"{user}@{socket.gethostname()}"
-    return f"{named} ({account})" if (named := os.environ.get("LAKEHOUSE_ACTOR")) else account
+    return f"{named} ({account})" if (named := login or os.environ.get("LAKEHOUSE_ACTOR")) else account

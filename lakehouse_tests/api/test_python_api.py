@@ -86,7 +86,11 @@ def test_the_log_has_each_runs_caller_days_and_errors(project, monkeypatch):
     (project.folder / f"in/{D2}.csv.gz").unlink()
     project.day(D2, 2)
     project.run()
-    assert {(row["status"], row["error"]) for row in project.rows("status")} == {("loaded", None)}
+    assert [(row["status"], row["error"]) for row in project.rows("status")] == [
+        ("loaded", None),
+        ("loaded", None),
+        ("no file", None),
+    ]
 
 
 def test_status_tells_why_the_last_run_stopped(project, monkeypatch):

@@ -23,7 +23,7 @@ def test_run_summarizes_rows_and_rejected_shows_why(project):
     (row,) = project.rows("rejected", "s.t")
     assert (row["_reason"], row["_record"]) == ("n: 'x' is not a decimal(5,2)", '{"n":"x","note":"bad"}')
     assert project.rows("rejected", "s.t", "--date", D2) == []
-    first, *_, today = project.rows("status")
+    first, second, third, *_, today = project.rows("status")
     assert [first[name] for name in ("state", "status", "read", "published", "rejected")] == [
         "sealed",
         "loaded",
@@ -32,7 +32,8 @@ def test_run_summarizes_rows_and_rejected_shows_why(project):
         1,
     ]
     assert today["status"] == "missing"
-    assert f"{D1} to {D2}" in project.cli("status").output
+    assert (second["status"], third["status"]) == ("no file", "missing")
+    assert f"{third['ds']} to {today['ds']}" in project.cli("status").output
 
 
 def test_values_stay_text_in_every_format(project):

@@ -8,6 +8,7 @@ from lakehouse.config.alerts import AlertsConfig
 from lakehouse.config.catalog import CatalogConfig
 from lakehouse.config.checks import CheckConfig
 from lakehouse.config.json_schema import AsWritten
+from lakehouse.config.portal import PortalConfig
 from lakehouse.config.settings import LakeConfig, Maintenance, Settings
 from lakehouse.config.sources.api import AnyPaging, ApiSource, ApiTable, Auth
 from lakehouse.config.sources.base import SourceConfig
@@ -66,6 +67,7 @@ SECTIONS = [
     Section("### `catalog`", "catalog.md", members(CatalogConfig)),
     Section("### `maintenance`", "operations.md", (Maintenance,)),
     Section("### `alerts`", "monitoring.md", (AlertsConfig,)),
+    Section("### `portal`", "portal.md", (PortalConfig,)),
     Section("## Every source", "sources.md", (SourceConfig,)),
     Section("### `wait_for`", "operations.md", (WaitFor,)),
     Section("## Every table", "sources.md", (TableConfig,)),

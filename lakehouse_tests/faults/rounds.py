@@ -66,7 +66,7 @@ class Referee:
         complaints = [
             *(f"`{each.name}` failed" for each in must_succeed if each.status),
             *(f"`{each.name}` gave a traceback" for each in commands if "Traceback" in each.output),
-            *(f"a day's status is {each}" for each in _statuses(status) - {"loaded"}),
+            *(f"a day's status is {each}" for each in _statuses(status) - {"loaded", "no file"}),
             *(
                 f"`{each.name}` blamed the lake or the clock"
                 for each in commands

@@ -89,7 +89,7 @@ def test_it_is_read_and_rebuilt_without_the_sources(project):
     files, tables, load_count = lake_files(project), whole_tables(project), loads(project)
     with noon_of(D3):
         days = project.rows("status")
-        assert {day["status"] for day in days} == {"loaded"}
+        assert {day["status"] for day in days} == {"loaded", "no file"}
         assert {day["ds"] for day in days if day["state"] == "open"} == {D3}
         assert chosen_rows(project) == STORED
         assert [json.loads(row["_record"])["id"] for row in project.rows("rejected", "feeds.orders")] == [3]
@@ -118,7 +118,7 @@ def test_it_is_extended(project):
     with noon_of(D4):
         project.run()
         assert chosen_rows(project) == EXTENDED
-        assert {day["status"] for day in project.rows("status")} == {"loaded"}
+        assert {day["status"] for day in project.rows("status")} == {"loaded", "no file"}
         project.cli("verify")
 
         project.cli("restore", "feeds.orders", "--date", D1, "--revision", 1)

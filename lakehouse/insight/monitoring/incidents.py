@@ -42,6 +42,10 @@ class Finding:
     page: str = ""
     """A path in the Dagster UI."""
 
+    @property
+    def title(self) -> str:
+        return _TITLES[self.kind].format(self.subject)
+
 
 class Alert(BaseModel):
     """A message that waits to be delivered."""
@@ -144,5 +148,5 @@ def _compose(faults: list[Finding], project: Project) -> Alert:
         lines.append(f"And {len(others):,} more: {', '.join(others[:_MOST_LISTED])}{more}")
     lines.append(config.ui_url.rstrip("/") + first.page)
     place = " ".join(filter(None, [project.folder.name, project.environment]))
-    title = f"[{place}] {_TITLES[first.kind].format(first.subject)}"
+    title = f"[{place}] {first.title}"
     return Alert(kind=first.kind, title=title, body="\n".join(lines), subject=first.subject)

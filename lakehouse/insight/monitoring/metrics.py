@@ -22,7 +22,7 @@ from lakehouse.steps.ledger import Ending, Ledger
 
 logger = logging.getLogger(__name__)
 
-_DAY_STATES = ("loaded", "missing", "failed", "extracted", "out of date", "not loaded", "lost")
+_DAY_STATES = ("loaded", "missing", "failed", "extracted", "out of date", "not loaded", "lost", "no file")
 _SECONDS_TO_KEEP = 60
 
 
@@ -55,7 +55,7 @@ def _table_metrics(project: Project) -> Iterator[Metric]:
             "rejected": [file for clean in cleans for file in clean.rejected_files],
         }.items():
             size.add_metric([*labels, layer], sum(file.bytes for file in files))
-        _add_counts(days, labels, _DAY_STATES, (state.progress for state in states))
+        _add_counts(days, labels, _DAY_STATES, (state.status for state in states))
         if last := max(loads, key=lambda load: load.finished_at, default=None):
             loaded_at.add_metric(labels, last.finished_at.timestamp())
             duration.add_metric(labels, (last.finished_at - last.started_at).total_seconds())

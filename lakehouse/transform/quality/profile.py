@@ -82,6 +82,12 @@ def describe_column(column: Column, descriptions: dict[str, str]) -> str | None:
     """What the YAML says about the column, and the source field that it comes from."""
     if not column.path:
         return None
-    written = {folded_reference(reference): text for reference, text in descriptions.items()}
-    said = written.get(folded_path(column.path)) or written.get(column.name, "")
+    # A dot may be part of a name, as in `Inv. No`.
+    written = {folded_path((reference,)): text for reference, text in descriptions.items()}
+    written |= {folded_reference(reference): text for reference, text in descriptions.items()}
+    said = (
+        descriptions.get(spell_path(column.path))
+        or written.get(folded_path(column.path))
+        or written.get(column.name, "")
+    )
     return f"{said} (from {spell_path(column.path)})".strip() if column.role == "data" else None
