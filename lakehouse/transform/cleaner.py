@@ -14,7 +14,7 @@ from lakehouse.config.sources.base import Shape
 from lakehouse.config.table import LoadMode
 from lakehouse.core.columns import names, types
 from lakehouse.core.columns.limits import Limits
-from lakehouse.core.columns.raw import RAW_FILE, Reading
+from lakehouse.core.columns.raw import RAW_AS_OF, RAW_FILE, Reading
 from lakehouse.core.columns.schema import Column, FieldPath, FlatTable, arrow_schema
 from lakehouse.core.columns.types import Kind
 from lakehouse.errors import DataError
@@ -112,6 +112,7 @@ class Cleaner:
         id_types.note_types(self.schema_registry, unpacked)
         id_types.add_type_fields(self.schema_registry, unpacked)
         self.schema_registry.has_tombstones |= unpacked.is_swept and not unpacked.filtered
+        self.schema_registry.has_as_of |= self.table.load.needs_key and RAW_AS_OF in batch.schema.names
         validation = validate_rows(unpacked, self.table, self.schema_registry, self._limits)
         first = self.read
         if self._rejected_by_checks:
@@ -142,6 +143,8 @@ class Cleaner:
         top = arrays[self.table.name]
         top[names.SOURCE] = pa.repeat(self.table.source.name, int(accepted.sum()))
         top[names.DELETED] = pa.array(validation.tombstones[accepted])
+        if RAW_AS_OF in batch.schema.names:
+            top[names.AS_OF] = batch.column(RAW_AS_OF).cast(types.TIMESTAMPTZ.arrow()).filter(accepted)
         if RAW_FILE in batch.schema.names:
             top[names.FILE] = batch.column(RAW_FILE).cast(pa.string()).filter(accepted)
         if self.table.load is LoadMode.SCD2:
@@ -166,6 +169,8 @@ class Cleaner:
                 system[names.ROW_HASH] = types.TEXT
             if self.schema_registry.has_tombstones:
                 system[names.DELETED] = types.BOOLEAN
+            if self.schema_registry.has_as_of:
+                system[names.AS_OF] = types.TIMESTAMPTZ
         return (
             *flat.columns,
             *(Column(name=name, type=held, role="system") for name, held in system.items()),

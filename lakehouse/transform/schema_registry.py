@@ -69,6 +69,7 @@ class SchemaRegistry:
         self.rules = ShapeRules(table.config, recorded)
         self.decoder = DocumentDecoder(self.rules, from_doubles=table.source.config.holds_bson)
         self.has_tombstones = table.config.has_tombstones
+        self.has_as_of = False
         self.top = RegisteredTable(table.name, (), None, exists=True)
         self.tables: dict[FieldPath, RegisteredTable] = {(): self.top}
         for flat in recorded:

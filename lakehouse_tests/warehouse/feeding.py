@@ -9,6 +9,7 @@ import psycopg
 import pyarrow as pa
 import pytest
 
+from lakehouse.core.columns.raw import RAW_AS_OF
 from lakehouse.destinations.sql.warehouse import open_warehouse
 from lakehouse.lake.lake import open_lake
 from lakehouse.pipeline.clean.day_cleaning import DayCleaning
@@ -37,6 +38,15 @@ def ordinary_account(site):
             warehouse=warehouse | {"url": warehouse["url"].replace(url.username, account, 1)}
         )
         yield administrator, account, role
+
+
+def _batch(rows):
+    """A row's `as_of` goes beside its document, as a sweep or a log puts it."""
+    moments = [row.get("as_of") if isinstance(row, dict) else None for row in rows]
+    if not any(moments):
+        return documents(*rows)
+    batch = documents(*({name: row[name] for name in row if name != "as_of"} for row in rows))
+    return batch.append_column(RAW_AS_OF, pa.array(moments, pa.timestamp("us", "UTC")))
 
 
 class Site:
@@ -71,7 +81,7 @@ class Site:
         with self.lake.raw(self.source.tables[table], day(number)) as raw:
             writer = raw.writer()
             if rows:
-                writer.write(rows if isinstance(rows, pa.RecordBatch) else documents(*rows))
+                writer.write(rows if isinstance(rows, pa.RecordBatch) else _batch(rows))
             raw.publish(writer.finish(), "not_captured" if rows is None else "sealed", "test")
         return self.clean(number, table)
 

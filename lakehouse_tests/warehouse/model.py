@@ -12,6 +12,8 @@ class Version:
     day: int
     position: int
     row: dict
+    since: tuple = ()
+    """The place of the key's last row with `as_of`, up to this one."""
 
     @property
     def key(self):
@@ -41,6 +43,11 @@ class Model:
             return [self._shown(each) for each in versions if self.mode != "replace" or each.day == max(days)]
         if self.is_full and self.mode != "scd0":
             versions += self._absences(days, {each.key for each in versions})
+        stated = {}
+        for each in sorted(versions, key=lambda each: (each.day, each.position)):
+            if each.row.get("as_of"):
+                stated[each.key] = each.day, each.position
+            each.since = stated.get(each.key, ())
         versions.sort(key=lambda each: (each.key, self._rank(each)))
         of_key = getattr(self, f"_{self.mode}")
         return [row for _, group in groupby(versions, lambda each: each.key) for row in of_key(list(group))]
@@ -58,9 +65,12 @@ class Model:
         by_cursor = (cursor is not None, cursor or 0)
         if self.mode == "scd2" and self.cursor == "at" and not self.is_full:
             by_cursor = self._date(version)
-        return version.day if self.is_full else 0, by_cursor, version.day, version.position
+        by_statement = version.since, not version.row.get("as_of")
+        return version.day if self.is_full else 0, by_statement, by_cursor, version.day, version.position
 
     def _date(self, version):
+        if version.row.get("as_of"):
+            return version.row["as_of"]
         written = self.cursor == "at" and version.row.get("at")
         moment = datetime.fromisoformat(written) if written else datetime.combine(day(version.day), time())
         return moment.replace(tzinfo=self.zone)

@@ -3,6 +3,7 @@
 import os
 import random
 from collections import Counter, defaultdict
+from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -32,7 +33,7 @@ def draw_options(draw, mode):
     return options
 
 
-def draw_row(draw, options):
+def draw_row(draw, options, stated):
     def mostly(value, otherwise, chance=0.1):
         return otherwise if draw.random() < chance else value
 
@@ -48,13 +49,15 @@ def draw_row(draw, options):
         row[cursor] = mostly(moment if cursor == "at" else draw.randint(1, 4), None)
     if "deleted" in options:
         row["gone"] = mostly(False, True, 0.2)
+    if draw.random() < stated:
+        row["as_of"] = datetime(2024, 1, draw.randint(1, DAYS), 6, tzinfo=UTC)
     return row
 
 
-def draw_day(draw, options):
-    rows = [draw_row(draw, options) for _ in range(draw.randint(0, 5))]
+def draw_day(draw, options, stated):
+    rows = [draw_row(draw, options, stated) for _ in range(draw.randint(0, 5))]
     if rows and all(map(is_rejected, rows)):  # Such a day is never published.
-        return draw_day(draw, options)
+        return draw_day(draw, options, stated)
     return None if draw.random() < 0.05 else rows
 
 
@@ -87,12 +90,13 @@ def test_the_warehouse_agrees_with_the_model(site, mode):
     for seed in range(int(os.environ.get("LAKEHOUSE_TEST_HISTORIES", HISTORIES[site.engine]))):
         draw = random.Random(f"{site.engine} {mode} {seed}")
         options = draw_options(draw, mode)
+        stated = (0, 0.25, 0.1)[(seed + (site.engine == "redshift")) % 3] if "key" in options else 0
         site.tables(f"s{seed}", t=options)
         model, days, waiting, story = Model(options, ZoneInfo(ZONE)), {}, [], [seed, options]
         for step in range(9, -1, -1):
             number = draw.randint(1, DAYS)
             if number not in days or draw.random() < 0.8:
-                days[number] = draw_day(draw, options)
+                days[number] = draw_day(draw, options, stated)
                 site.publish(number, days[number])
                 story.append((number, days[number]))
             waiting.append(number)

@@ -21,12 +21,13 @@ VALID_FROM = "_valid_from"
 VALID_TO = "_valid_to"
 ROW_HASH = "_row_hash"
 DELETED = "_deleted"
+AS_OF = "_as_of"
 REASON = "_reason"
 LINE = "_line"
 RECORD = "_record"
 
 _OURS = {ROW_ID, DS, SOURCE, FILE, LOAD_ID, LOADED_AT, PARENT_ID, INDEX, VALID_FROM, VALID_TO}
-_OURS |= {ROW_HASH, DELETED, REASON, LINE, RECORD}
+_OURS |= {ROW_HASH, DELETED, AS_OF, REASON, LINE, RECORD}
 # Postgres and its relatives own the system columns, and readers of the lake take `ds` from the path.
 _ENGINES = {"oid", "tableoid", "xmin", "xmax", "cmin", "cmax", "ctid", "gp_segment_id", "rowid", "ds"}
 RESERVED = frozenset(_OURS | _ENGINES)

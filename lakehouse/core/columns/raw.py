@@ -21,8 +21,17 @@ RAW_BYTES = "_raw_bytes"  # binary: the unreadable row as it came
 RAW_SWEPT = "_raw_swept_at"  # timestamp: the file holds a sweep's tombstones, each a typed key and cursor
 RAW_RESPELLED = "_raw_respelled"  # true: those tombstones are of keys that the source has respelled
 RAW_DELETED = "_raw_deleted"  # boolean: a log says that the row's key was deleted
-RAW_COMMITTED = "_raw_committed_at"  # timestamp: when a log's change was committed at the source
-BOOKKEEPING = (RAW_FILE, RAW_LINE, RAW_ERROR, RAW_BYTES, RAW_SWEPT, RAW_RESPELLED, RAW_DELETED, RAW_COMMITTED)
+RAW_AS_OF = "_raw_as_of"  # timestamp: the row is its key's state then, and beats all earlier rows of the lake
+RAW_GONE = "_raw_gone_at"  # timestamp: when a sweep found that the source lacks this appended row
+RAW_CHECKSUM = (
+    "_raw_checksum"  # int32: the database's own hash of the row; its metadata says of which columns
+)
+RAW_UNCHANGED = "_raw_unchanged"  # list of strings: the columns that a log left out; never stored
+RAW_MOVE = "_raw_move"  # int64: pairs a changed key's deletion with its new row; never stored
+BOOKKEEPING = (
+    *(RAW_FILE, RAW_LINE, RAW_ERROR, RAW_BYTES, RAW_SWEPT, RAW_RESPELLED, RAW_DELETED),
+    *(RAW_AS_OF, RAW_GONE, RAW_CHECKSUM, RAW_UNCHANGED, RAW_MOVE),
+)
 
 _TAG_KEY = b"lakehouse"
 

@@ -60,7 +60,9 @@ def takes_every_row(writer: TableWriter, history: History, provisional: CleanMan
 
 def _goes_straight_in(writer: TableWriter, flat: CleanTable) -> bool:
     """Altering a table would keep its readers waiting for the whole extraction."""
-    if numeric_key_columns(flat) or any(column.name == names.DELETED for column in flat.columns):
+    if numeric_key_columns(flat) or any(
+        column.name in (names.DELETED, names.AS_OF) for column in flat.columns
+    ):
         return False
     relation = writer.targets.tables.get(flat.name)
     held = {name: column.type for name, column in relation.columns.items()} if relation else {}

@@ -74,6 +74,8 @@ class Layout(Record):
     cursor: str | None = None
     has_marks: bool = False
     """Whether it has a helper table of tombstones."""
+    has_as_of: bool = False
+    """Whether any version has had an `_as_of`."""
     parents: dict[str, str | None] = Field(default_factory=dict)
     """Each flat table's parent, parents first. Empty until the table has had a column of its own."""
 

@@ -113,6 +113,8 @@ class TargetTables:
         columns = self.top.pick([*self.layout.key, *cursor, names.ROW_ID, names.DS])
         if self._table.load is LoadMode.SCD2:
             columns |= self.top.pick([names.ROW_HASH, names.VALID_FROM])
+        if self.layout.has_as_of:
+            columns |= self.top.pick([names.AS_OF])
         return columns | {names.DELETED: SqlType(BOOLEAN)}
 
     def placement(self, name: str) -> Placement:
@@ -150,8 +152,11 @@ class TargetTables:
     def _layout_with(self, manifests: Iterable[CleanManifest]) -> Layout:
         key, cursor, parents = self.layout.key, self.layout.cursor, dict(self.layout.parents)
         has_marks = self._table.is_full and self._table.load in (LoadMode.MERGE, LoadMode.SCD2)
+        has_as_of = self.layout.has_as_of
         for manifest in manifests:
-            has_marks |= any(column.name == names.DELETED for column in manifest.tables[0].columns)
+            held = {column.name for column in manifest.tables[0].columns}
+            has_as_of |= names.AS_OF in held
+            has_marks |= has_as_of or names.DELETED in held
             if self._table.load.needs_key and (
                 (key and manifest.key and set(key) != set(manifest.key))
                 or (cursor and manifest.cursor and cursor != manifest.cursor)
@@ -161,7 +166,12 @@ class TargetTables:
             parents |= {flat.name: flat.parent for flat in manifest.tables}
         has_marks = self._table.load.needs_key and (has_marks or self.layout.has_marks)
         return Layout(
-            settings=settings_of(self._table), key=key, cursor=cursor, has_marks=has_marks, parents=parents
+            settings=settings_of(self._table),
+            key=key,
+            cursor=cursor,
+            has_marks=has_marks,
+            has_as_of=has_as_of,
+            parents=parents,
         )
 
     def _wanted(self, name: str, manifests: Iterable[CleanManifest]) -> Columns:

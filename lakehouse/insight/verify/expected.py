@@ -33,7 +33,7 @@ Read = Callable[[str], Iterable[pa.Table]]
 
 _SCAN_MEGABYTES = 150
 _MEGABYTES_A_COLUMN = 4
-_RANKING_COLUMNS = (names.ROW_ID, names.DS, names.PARENT_ID, names.ROW_HASH, names.DELETED)
+_RANKING_COLUMNS = (names.ROW_ID, names.DS, names.PARENT_ID, names.ROW_HASH, names.DELETED, names.AS_OF)
 _CONTENT_COLUMN = Column(name=CONTENT, type=types.BIGINT, path=(CONTENT,))
 
 

@@ -156,6 +156,7 @@ class CleanPass:
         layout: dict[object, Any] = {
             "maps": frozenset(schema_registry.rules.maps),
             "tombstones": schema_registry.has_tombstones,
+            "as_of": schema_registry.has_as_of,
         }
         for flat in schema_registry.flat_tables():
             layout[flat.path] = [(column.name, column.type) for column in flat.columns]

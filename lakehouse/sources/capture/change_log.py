@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from lakehouse.config.project import Table
-from lakehouse.core.columns.raw import RAW_COMMITTED, RAW_DELETED
+from lakehouse.core.columns.raw import RAW_AS_OF, RAW_DELETED
 from lakehouse.errors import SetupError
 from lakehouse.sources.reader import WindowReader
 
@@ -142,5 +142,5 @@ class ChangeLog(ABC):
 
 def as_changes(rows: pa.RecordBatch, committed_at: Any, deleted: Any) -> pa.RecordBatch:
     """Adds to raw rows each one's time of commit, and whether it is a deletion, which needs only its key."""
-    rows = rows.append_column(RAW_COMMITTED, pa.array(committed_at, MOMENT))
+    rows = rows.append_column(RAW_AS_OF, pa.array(committed_at, MOMENT))
     return rows.append_column(RAW_DELETED, pa.array(deleted, pa.bool_()))

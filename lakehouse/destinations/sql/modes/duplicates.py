@@ -22,6 +22,7 @@ def count_duplicates(versions: Versions, manifest: CleanManifest) -> None:
     engine, counts = versions.engine, versions.writer.counts
     first, last = map(engine.literal, (manifest.ds, last_day(manifest)))
     rows = f"{versions.relation} WHERE _ds BETWEEN {first} AND {last}"
+    stated = " AND _as_of IS NULL" * versions.ranking.has_as_of  # Such a row is meant to replace others.
     same_key = [names.DS, *versions.key]
     cursor = versions.targets.layout.cursor
     same_version = [*same_key, cursor] if cursor and cursor not in versions.key else same_key
@@ -35,7 +36,10 @@ def count_duplicates(versions: Versions, manifest: CleanManifest) -> None:
         return
     counts.superseded += (surplus(same_version, rows) if versions.is_dated else repeats).total()
     # A full day should hold each key once, whatever the cursors say.
-    tied, live = same_key if versions.writer.table.is_full else same_version, f"{rows} AND NOT _deleted"
+    tied, live = (
+        same_key if versions.writer.table.is_full else same_version,
+        f"{rows} AND NOT _deleted{stated}",
+    )
     ties = surplus(tied, live)
     if 0 < ties.total() <= _MOST_COMPARED:
         group = f"OVER (PARTITION BY {listed(tied)} ORDER BY _row_id {_WHOLE_GROUP})"

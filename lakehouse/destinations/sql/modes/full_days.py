@@ -51,7 +51,7 @@ class FullDays:
             self._meet(undecided, later)
         if earlier and lost and falls_back:
             self._meet(lost, earlier)
-        versions.add_existing_versions()
+        versions.add_existing_versions(self.history)
         if later or lost:
             self._drop_repeats()
 

@@ -26,7 +26,8 @@ def load_keyed(writer: TableWriter, history: History, manifest: CleanManifest, i
     if not (top.rows or is_revision or table.is_full):
         return
     ranking = Ranking(writer.engine, table, writer.targets)
-    only_adds = bool(top.rows) and not is_revision and all(each.name != names.DELETED for each in top.columns)
+    is_plain = all(each.name not in (names.DELETED, names.AS_OF) for each in top.columns)
+    only_adds = bool(top.rows) and not is_revision and is_plain
     if only_adds and writer.targets.is_new and not (table.is_full and history.after(manifest.ds)):
         _load_first(writer, ranking, manifest)
         return
@@ -41,7 +42,7 @@ def load_keyed(writer: TableWriter, history: History, manifest: CleanManifest, i
     if table.is_full:
         FullDays(versions, history).gather(manifest)
     else:
-        is_unique |= versions.add_existing_versions() == top.rows and not is_revision
+        is_unique |= versions.add_existing_versions(history) == top.rows and not is_revision
 
     plan = MergePlan(versions)
     revived = [history.manifest(day) for day in plan.days_entering_besides(manifest)]

@@ -1,4 +1,8 @@
-"""Ranks a key's versions for each keyed mode. Only this says which is newer, and when each began."""
+"""Ranks a key's versions for each keyed mode. Only this says which is newer, and when each began.
+
+The later cursor is the newer version. But a row with `_as_of`, such as a sweep's repair or a log's change,
+states what its key was at that time: it beats every version before it in the lake, and loses to all after it.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -27,18 +31,22 @@ class Ranking:
         self._cursor_type = self.targets.top.columns[self._cursor].type if self._cursor else None
         self._is_dated_by_cursor = bool(self._cursor_type and self._cursor_type.is_moment)
         self._zone = self.table.source.project.settings.timezone
+        self.has_as_of = self.targets.layout.has_as_of
+        in_order = not self._cursor or (self._is_dated_by_cursor and not self.table.is_full)
+        self._ranks_by_date = self.table.load is LoadMode.SCD2 and in_order
 
     @property
     def follows_dates(self) -> bool:
         """Whether versions rank in the order of their dates, so that each affects only its neighbours."""
-        in_order = not self._cursor or (self._is_dated_by_cursor and not self.table.is_full)
-        return self.table.load is LoadMode.SCD2 and in_order
+        return self._ranks_by_date and not self.has_as_of
 
     def in_zone(self, moment: str) -> str:
         return f"(CAST({moment} AS TIMESTAMP) AT TIME ZONE {self.engine.literal(self._zone)})"
 
-    def date_of(self, cursor: str | None, day: str) -> str:
-        """When a version began: at its cursor, or else with its day."""
+    def date_of(self, cursor: str | None, day: str, as_of: str | None = None) -> str:
+        """When a version began: at its `_as_of`, or its cursor, or else with its day."""
+        if as_of:
+            return f"COALESCE({as_of}, {self.date_of(cursor, day)})"
         if not (cursor and self._is_dated_by_cursor):
             return self.in_zone(day)
         moment = cursor if self._cursor_type == TIMESTAMPTZ else self.in_zone(cursor)
@@ -60,11 +68,15 @@ class Ranking:
                 conditions.append(f"({ours} = {theirs} OR ({ours} IS NULL AND {theirs} IS NULL))")
             else:
                 conditions.append(f"({ours} >= {theirs} OR {theirs} IS NULL)")
+        if self.has_as_of:
+            return f"({new}._as_of IS NOT NULL OR ({old}._as_of IS NULL AND {' AND '.join(conditions)}))"
         return " AND ".join(conditions)
 
     def _window(self, *, within: str = "", newest_first: bool = False, frame: str = "") -> str:
         order = ["_ds"] if self.table.is_full else []
-        if self.follows_dates:
+        if self.has_as_of:
+            order += ["_since", "CASE WHEN _as_of IS NULL THEN 1 ELSE 0 END"]
+        if self._ranks_by_date:
             order.append("_valid_from")
         elif self._cursor:
             order.append(self._cursor_of())
@@ -77,13 +89,19 @@ class Ranking:
         """A query that adds to each version its place, `_goes_to`, and for `scd2`, `_starts` and `_ends`."""
         is_newest = f"ROW_NUMBER() {self._window(newest_first=True)} = 1"
         is_shown, dates = "_counts AND NOT _deleted", ""
-        if self.table.load is LoadMode.MERGE:
-            ranked = f"SELECT *, {is_newest} AS _counts FROM {versions}"
+        origin = self._with_since(versions) if self.has_as_of else str(versions)
+        if self.table.load is LoadMode.MERGE and self.has_as_of:
+            # The last row with `_as_of` stays at hand, since it decides against days that are loaded later.
+            is_last = f"_row_id = MAX(_since) OVER (PARTITION BY {listed(self.targets.layout.key)})"
+            ranked = f"SELECT *, {is_newest} AS _shows, {is_newest} OR {is_last} AS _counts FROM {origin}"
+            is_shown = "_shows AND NOT _deleted"
+        elif self.table.load is LoadMode.MERGE:
+            ranked = f"SELECT *, {is_newest} AS _counts FROM {origin}"
         elif self.table.load is LoadMode.SCD2:
-            ranked = self._changes(versions)
+            ranked = self._changes(origin)
             dates = ", _starts, _ends"
         elif not self.targets.layout.has_marks:
-            ranked = f"SELECT *, ROW_NUMBER() {self._window()} = 1 AS _counts FROM {versions}"
+            ranked = f"SELECT *, ROW_NUMBER() {self._window()} = 1 AS _counts FROM {origin}"
             is_shown = "_counts"
         else:
             is_oldest = f"(NOT _deleted AND ROW_NUMBER() {self._window(within='_deleted')} = 1)"
@@ -91,7 +109,7 @@ class Ranking:
             is_gone = f"FIRST_VALUE(CASE WHEN _deleted THEN 1 ELSE 0 END) {newest} = 1"
             ranked = (
                 f"SELECT *, {is_oldest} OR {is_newest} AS _counts, {is_oldest} AND NOT {is_gone} AS _shows "
-                f"FROM {versions}"
+                f"FROM {origin}"
             )
             is_shown = "_shows"
         otherwise = Place.NOWHERE if self.table.is_full else Place.SUPERSEDED
@@ -101,7 +119,13 @@ class Ranking:
         )
         return f"SELECT {listed(versions.columns)}, {place} AS _goes_to{dates} FROM ({ranked}) AS ranked"
 
-    def _changes(self, versions: Relation) -> str:
+    def _with_since(self, versions: Relation) -> str:
+        """Adds `_since`: the id of the key's last row with `_as_of`, up to this one."""
+        window = f"OVER (PARTITION BY {listed(self.targets.layout.key)} ORDER BY _row_id {_EARLIER})"
+        since = f"MAX(CASE WHEN _as_of IS NOT NULL THEN _row_id END) {window}"
+        return f"(SELECT *, {since} AS _since FROM {versions}) AS versions"
+
+    def _changes(self, versions: str) -> str:
         content = "CASE WHEN _deleted THEN 'deleted' ELSE _row_hash END"
         # With all of a key's history in sight, a deletion that comes first is known to change nothing.
         before = f"COALESCE(LAG({content}) {self._window()}, '{'' if self.follows_dates else 'deleted'}')"

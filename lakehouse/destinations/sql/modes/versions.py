@@ -7,6 +7,7 @@ from lakehouse.config.table import LoadMode
 from lakehouse.core.columns import names
 from lakehouse.core.columns.types import BIGINT, BOOLEAN, TIMESTAMPTZ
 from lakehouse.destinations.sql.engines.engine import Stage
+from lakehouse.destinations.sql.history import History
 from lakehouse.destinations.sql.modes.ranking import Ranking
 from lakehouse.destinations.sql.relations import Columns, Relation, SqlType, listed, matching, quote
 from lakehouse.destinations.sql.table_writer import TableWriter
@@ -54,7 +55,7 @@ class Versions:
         values = {names.DELETED: "FALSE", "_is_in": str(Place.NOWHERE)} | values
         if self.is_dated and not (self.ranking.follows_dates and names.VALID_FROM in values):
             cursor = values.get(self.targets.layout.cursor or "")
-            values[names.VALID_FROM] = self.ranking.date_of(cursor, values[names.DS])
+            values[names.VALID_FROM] = self.ranking.date_of(cursor, values[names.DS], values.get(names.AS_OF))
         values = {name: value for name, value in values.items() if name in self.columns}
         self.engine.insert(
             into or self.relation, f"SELECT {', '.join(values.values())} FROM {origin}", values
@@ -83,11 +84,14 @@ class Versions:
     def lost_keys(self) -> tuple[Relation, int]:
         """Keys that the revised day no longer decides, so that another day's version may come back."""
         self.engine.analyze(self.relation)
-        return self.keys(
-            "lost",
+        return self.keys("lost", self._lost)
+
+    @property
+    def _lost(self) -> str:
+        return (
             f"SELECT DISTINCT {listed(self.key)} FROM {self.former} AS was WHERE NOT EXISTS (SELECT 1 "
             f"FROM {self.relation} AS fresh WHERE {self.same_key('fresh', 'was')} "
-            f"AND {self.ranking.stands_in_for('fresh', 'was')})",
+            f"AND {self.ranking.stands_in_for('fresh', 'was')})"
         )
 
     def touched(self, *more: str) -> str:
@@ -99,7 +103,7 @@ class Versions:
         ]
         return f"({' UNION ALL '.join(parts)}) AS touched"
 
-    def add_existing_versions(self) -> int:
+    def add_existing_versions(self, history: History) -> int:
         """Adds the other days' versions that could change places because of the day's.
 
         Returns the number of keys that the day touches.
@@ -108,12 +112,20 @@ class Versions:
             return self._add_neighbours()
         keys, count = self.keys("keys", f"SELECT DISTINCT {listed(self.key)} FROM {self.touched()}")
         superseded = Place.SUPERSEDED in self.targets.places
-        if superseded and self.is_dated:
+        has_as_of = self.ranking.has_as_of
+        if superseded and (self.is_dated or (has_as_of and self.writer.table.load is LoadMode.SCD0)):
             self._add_of(keys, Place.SUPERSEDED)
-        elif superseded and self.former:
-            lost, any_lost = self.lost_keys()
-            if any_lost:
-                self._add_of(lost, Place.SUPERSEDED)
+        elif superseded:
+            queries = [self._lost] if self.former else []
+            if has_as_of and history.after(self.day):  # Later days' losers may outlast what beat them.
+                queries.append(
+                    f"SELECT DISTINCT {listed(self.key)} FROM {self.relation} WHERE _as_of IS NOT NULL"
+                )
+            if queries:
+                self.engine.analyze(self.relation)
+                undecided, any_undecided = self.keys("lost", " UNION ".join(queries))
+                if any_undecided:
+                    self._add_of(undecided, Place.SUPERSEDED)
         for place in self.deciding:
             self._add_of(keys, place)
         return count
