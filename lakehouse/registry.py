@@ -45,6 +45,7 @@ DESTINATIONS = Registry(
         "postgres": "lakehouse.destinations.sql.engines.postgres:Postgres",
         "greenplum": "lakehouse.destinations.sql.engines.greenplum:Greenplum",
         "redshift": "lakehouse.destinations.sql.engines.redshift:Redshift",
+        "iceberg": "lakehouse.destinations.iceberg.warehouse:IcebergWarehouse",
     },
 )
 

@@ -46,7 +46,15 @@ REMOVALS = {
     """,
     "A published revision has every one of its rows": "pipeline/clean/revisions.py:_drop",
     "The user has asked for other columns, and a rebuild has left these empty": """
-        destinations/sql/warehouse.py:drop_columns
+        destinations/sql/warehouse.py:drop_columns destinations/sql/engines/engine.py:drop_column
+    """,
+    "Iceberg's means of doing what the others' statements, or the user's own, ask for": """
+        destinations/iceberg/row_edits.py:parse destinations/iceberg/row_edits.py:apply
+        destinations/iceberg/catalog.py:drop destinations/iceberg/storage.py:delete_files
+    """,
+    "No snapshot lists it, and whoever was writing it has lost its commit; or it is DuckDB's scratch": """
+        destinations/iceberg/engine.py:commit destinations/iceberg/engine.py:transaction
+        destinations/iceberg/engine.py:close destinations/iceberg/engine.py:drop_abandoned
     """,
     "It was never committed, and a writer that is still at work starts again": """
         lake/partition.py:_clean_up lake/folder_store.py:discard lake/folder_store.py:discard_uploads

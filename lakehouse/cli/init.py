@@ -25,6 +25,7 @@ IGNORED = (
     "/lake/",
     "/lake-*/",
     "warehouse*.duckdb*",
+    "iceberg*.db*",
     "/.tmp_dagster_home*/",
     "/report*.html",
     "lakehouse_sources.yml",

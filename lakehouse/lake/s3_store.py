@@ -27,7 +27,7 @@ _ATTEMPTS = 4
 _UNMET = ("PreconditionFailed", "NoSuchKey")
 _AMAZON = re.compile(r"https://s3([.-][\w-]+)?\.amazonaws\.com(\.cn)?")
 _OWN_UPLOAD = re.compile(
-    r"originals/|_redshift/|logs/[^/]+/\d+-[0-9a-f]{8}-\d+\.parquet$"
+    r"originals/|_redshift/|iceberg[^/]*/[^/]+/[^/]+/(data|metadata)/|logs/[^/]+/\d+-[0-9a-f]{8}-\d+\.parquet$"
     r"|(raw|clean|rejected|failed|revisions|derived)/[^/]+/[^/]+/ds="
 )
 

@@ -79,6 +79,7 @@ def test_a_change_that_needs_a_rebuild_is_refused_until_then(site, changed, mess
     assert site.sql("SELECT COUNT(*) FROM s.v") == [(rows + 1,)]
 
 
+@only_on("duckdb", *SERVERS)
 def test_a_rebuild_keeps_grants_and_what_migrations_added(site):
     site.table(key="id").put(1, [{"id": 1, "tags": ["a"]}])
     grant = "" if site.engine == "duckdb" else "GRANT SELECT ON s.t TO PUBLIC;"

@@ -87,7 +87,7 @@ class Migrations:
         awaits_table = self._names_unloaded_table(code)
         try:
             if code.strip():
-                self._engine.execute(migration.text)
+                self._engine.run_script(migration.text)
         except PermanentError as error:
             kind = MissingTableError if isinstance(error, MissingTableError) and awaits_table else SetupError
             raise kind(f"migrations/{migration.name} failed, and was undone. {error}") from error

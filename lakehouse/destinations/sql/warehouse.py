@@ -21,7 +21,7 @@ from lakehouse.destinations.sql.grants import update_grants
 from lakehouse.destinations.sql.history import published, refuse_older
 from lakehouse.destinations.sql.migrations import Migrations
 from lakehouse.destinations.sql.records import Layout, LoadedDay, Records, Stamp
-from lakehouse.destinations.sql.relations import OWN_SCHEMA, quote
+from lakehouse.destinations.sql.relations import OWN_SCHEMA
 from lakehouse.destinations.sql.table_load import TableLoad
 from lakehouse.destinations.sql.target_tables import TargetTables
 from lakehouse.errors import ConflictError, DataError, PermanentError, UsageError
@@ -52,6 +52,8 @@ class Warehouse:
     """A project's warehouse, for one thread at a time. It connects when used, also after `close`."""
 
     speaks_sql = True
+    keeps_models_at_once = True
+    """False where what dbt builds is committed only when `handed_over` ends."""
 
     def __init__(self, project: Project, engine: Engine) -> None:
         self._engine = engine
@@ -172,7 +174,7 @@ class Warehouse:
             if columns is None and relation.exists:
                 self._engine.execute(f"DROP TABLE {relation}")
             for name in relation.columns.keys() & set(columns or ()):
-                self._engine.execute(f"ALTER TABLE {relation} DROP COLUMN {quote(name)}")
+                self._engine.drop_column(relation, name)
 
         self._write([table], "", drop)
 
@@ -310,7 +312,8 @@ def open_warehouse(project: Project, lake: Lake) -> Warehouse:
     config = project.settings.warehouse
     found = DESTINATIONS.find(config.type)
     if config.type in DESTINATIONS.built_in:
-        return Warehouse(project, found(config, project, lake))
+        opened = found(config, project, lake)
+        return opened if isinstance(opened, Warehouse) else Warehouse(project, opened)
     from lakehouse.destinations.plugin import PluginWarehouse
 
     return PluginWarehouse(project, lake, found(config, project.folder))

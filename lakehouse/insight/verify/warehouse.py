@@ -120,7 +120,7 @@ def _read(
     evidence: Evidence, warehouse: Warehouse, name: str, columns: dict[str, ColumnType]
 ) -> Iterator[pa.RecordBatch]:
     engine = evidence.table.source.project.settings.warehouse.type
-    if engine == "duckdb":
+    if engine in ("duckdb", "iceberg"):
         return warehouse.query(select_from_duckdb(evidence, name, list(columns)))
     list(warehouse.query(_EXACT_TEXT))
     # A server's driver makes Python values, and those cannot hold every date or number.

@@ -70,7 +70,7 @@ def _build(
     from lakehouse.destinations.sql.warehouse import open_warehouse
     from lakehouse.orchestration.dbt.erasure import rebuild_marked
 
-    warehouse, errors = open_warehouse(dbt.project, open_lake(dbt.project)), []
+    warehouse, errors, held = open_warehouse(dbt.project, open_lake(dbt.project)), [], []
     # The backlog is read under the lock, or a build that waits would miss what the one before it has seen.
     with FileLock(dbt.build_folder / "building"):
         rebuild_marked(dbt, observer)
@@ -99,8 +99,14 @@ def _build(
                         if isinstance(result, dg.Output):
                             model = context.asset_key_for_output(result.output_name)
                             observer.on_model(model.to_user_string())
-                            yield result.with_metadata({**result.metadata, **backlog.note_for(model)})
-                        else:
+                            result = result.with_metadata({**result.metadata, **backlog.note_for(model)})
+                        if warehouse.keeps_models_at_once:
                             yield result
-                if not invocation.is_successful():
-                    raise DataError("\n".join(errors) or str(invocation.get_error()))
+                        else:  # A model that is reported has seen its days, so it must be committed first.
+                            held.append(result)
+                failure = (
+                    None if invocation.is_successful() else "\n".join(errors) or str(invocation.get_error())
+                )
+        yield from held
+        if failure is not None:
+            raise DataError(failure)

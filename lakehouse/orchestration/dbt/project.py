@@ -115,8 +115,8 @@ class DbtProject:
 
 def _parsing_target(engine: str) -> dict[str, Any]:
     """Parsing never connects, so it needs the adapter but none of the credentials."""
-    if engine == "duckdb":
-        return {"type": engine, "path": ":memory:", "schema": "marts"}
+    if engine in ("duckdb", "iceberg"):
+        return {"type": "duckdb", "path": ":memory:", "schema": "marts"}
     return {"type": "postgres" if engine == "greenplum" else engine, **_PLACEHOLDER_SERVER, "schema": "marts"}
 
 

@@ -172,12 +172,12 @@ class DuckDB(Engine):
 
     def first_row(self, statement: str, values: Sequence[Any]) -> tuple[Any, ...] | None:
         self._known_columns.clear()
-        with self._ample_memory(), self._errors():
+        with self.ample_memory(), self._errors():
             return self._connection.execute(statement, list(values)).fetchone()
 
     def stream(self, query: str) -> Iterator[pa.RecordBatch]:
         self._known_columns.clear()
-        with self._ample_memory(), self._errors():
+        with self.ample_memory(), self._errors():
             result = self._connection.sql(query)
             if result is None:
                 yield pa.record_batch({})
@@ -190,7 +190,7 @@ class DuckDB(Engine):
                 raise DataError(f"DuckDB: {error}") from error
 
     @contextmanager
-    def _ample_memory(self) -> Iterator[None]:
+    def ample_memory(self) -> Iterator[None]:
         """A query cannot start again with more once it has shown rows."""
         try:
             with self._memory.ample():

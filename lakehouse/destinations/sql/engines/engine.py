@@ -89,6 +89,10 @@ class Engine(ABC):
     def first_row(self, statement: str, values: Sequence[Any]) -> tuple[Any, ...] | None:
         """Runs a user's statement, with the values bound to `$1`, `$2`…"""
 
+    def run_script(self, script: str) -> None:
+        """Runs a user's statements within the open transaction."""
+        self.execute(script)
+
     @abstractmethod
     def stream(self, query: str) -> Iterator[pa.RecordBatch]:
         """Runs a user's statement. Yields at least one batch."""
@@ -186,6 +190,9 @@ class Engine(ABC):
     def add_column(self, relation: Relation, name: str, sql_type: SqlType) -> None:
         self.execute(f"ALTER TABLE {relation} ADD COLUMN {self.define({name: sql_type})}")
         relation.columns[name] = sql_type
+
+    def drop_column(self, relation: Relation, name: str) -> None:
+        self.execute(f"ALTER TABLE {relation} DROP COLUMN {quote(name)}")
 
     def retype(self, relation: Relation, columns: Columns, *, keep_values: bool) -> None:
         for name, sql_type in columns.items():
