@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 from lakehouse.core.suggestions import did_you_mean
 
 ONE_DAY = timedelta(days=1)
+LAST_OFFSET = timedelta(hours=-12)  # That of the zone where a day ends last.
 PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)(?::([^{}]*))?\}")
 DAY_PLACEHOLDERS = ("ds", "start", "end", "yesterday", "this_month", "previous_month")
 
@@ -38,6 +39,7 @@ class Window:
     zone: ZoneInfo
     is_first: bool = False
     """The first day of a database table also takes every earlier row, and rows that no day can match."""
+    cursor_bounds: tuple[datetime, datetime] | None = None
 
     @property
     def start(self) -> datetime:
@@ -46,6 +48,15 @@ class Window:
     @property
     def end(self) -> datetime:
         return datetime.combine(self.day + ONE_DAY, time(), self.zone)
+
+    @property
+    def cursor_start(self) -> datetime:
+        """`start`, in the zone whose clock a cursor without a zone is compared with."""
+        return self.cursor_bounds[0] if self.cursor_bounds else self.start
+
+    @property
+    def cursor_end(self) -> datetime:
+        return self.cursor_bounds[1] if self.cursor_bounds else self.end
 
     def fill(self, template: str) -> str:
         """Replaces the day's placeholders, and leaves any other braces alone."""

@@ -4,6 +4,7 @@ import os
 import re
 from datetime import date, datetime, timedelta
 from typing import Annotated, Any, get_args
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from pydantic import (
     AfterValidator,
@@ -18,6 +19,7 @@ from pydantic_core import core_schema
 
 from lakehouse.config.variables import Variables, current_variables
 from lakehouse.core.redaction import redact, remember_secret, remember_url_password
+from lakehouse.core.suggestions import did_you_mean
 from lakehouse.errors import SetupError
 
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
@@ -171,6 +173,15 @@ def _check_cron(schedule: str) -> str:
     return schedule
 
 
+def check_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ValueError(f"unknown time zone '{name}'. {did_you_mean(name, available_timezones())}") from None
+    return name
+
+
+Zone = Annotated[str, AfterValidator(check_zone)]
 StartDate = Annotated[date, AfterValidator(_check_year)]
 Cron = Annotated[str, AfterValidator(_check_cron), Field(title="cron")]
 Duration = Annotated[

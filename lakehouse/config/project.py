@@ -164,6 +164,16 @@ class Table(Generic[TableOptions]):
     def owners(self) -> tuple[str, ...]:
         return self.config.owners or self.source.config.owners
 
+    @property
+    def stated_cursor_zone(self) -> ZoneInfo | None:
+        name = self.config.cursor_timezone or self.source.config.cursor_timezone
+        return ZoneInfo(name) if name else None
+
+    @property
+    def cursor_zone(self) -> ZoneInfo:
+        """The zone in which a cursor without one is read."""
+        return self.stated_cursor_zone or self.source.project.zone
+
     def referenced(self, target: str) -> tuple["Table[Any]", str]:
         """The table and the column that a `references:` entry points to."""
         *table, column = target.split(".")

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from lakehouse.config.checks import CheckConfig, Reference
 from lakehouse.config.masks import MaskKind, MaskScope
-from lakehouse.config.model import Cron, FunctionName, Model, Names, Owners, Share
+from lakehouse.config.model import Cron, FunctionName, Model, Names, Owners, Share, Zone
 from lakehouse.core.columns.types import JSON, TEXT, ColumnType
 
 
@@ -52,6 +52,8 @@ class TableConfig(Model):
     """The fields that identify a row."""
     cursor: str | None = None
     """The field that says which day a row belongs to, and which version of it is newer."""
+    cursor_timezone: Zone | None = None
+    """The zone of a cursor that carries none, such as `UTC`. By default, the source's."""
     load: LoadMode | None = None
     """What is kept: by default `merge` with a key, else `replace` for a full table, else `append`."""
     deleted: str | None = None

@@ -61,7 +61,7 @@ def _draft_table(collection: Collection[Document], project: Project) -> TableDra
             table.types[name] = type_names.pop()
     table.untyped = [name for name in fields if name not in table.types]
     cursors = {
-        name: Cursor(name, _CURSOR_TYPES[type_name], project.zone)
+        name: Cursor(name, _CURSOR_TYPES[type_name])
         for name, type_name in table.types.items()
         if type_name == "timestamptz" or (type_name in _CURSOR_TYPES and is_modification_time(name))
     }

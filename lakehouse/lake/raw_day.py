@@ -2,10 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import date
+from functools import cached_property
 from typing import Any
 
+from lakehouse.config.days import ONE_DAY, Window
 from lakehouse.config.project import Table
+from lakehouse.config.table import Capture
 from lakehouse.errors import ConflictError
 from lakehouse.lake.manifest import (
     MANIFEST_NAME,
@@ -38,6 +42,24 @@ class RawDay(Partition[RawManifest]):
     def files(self) -> tuple[DataFile, ...]:
         return self.manifest.files if self.manifest else ()
 
+    @cached_property
+    def window(self) -> Window:
+        """A day keeps the bounds that it was first read with, and meets its neighbours at theirs.
+
+        So a change of `cursor_timezone` neither skips rows nor repeats them.
+        """
+        table, window = self.table, self.table.source.window(self.day)
+        if not (table.config.cursor and table.config.capture is Capture.WINDOW):
+            return window
+        if self.manifest:
+            return replace(window, cursor_bounds=self.manifest.window)
+        before, after = (
+            RawDay(self.store, table, self.day + step, 0).manifest for step in (-ONE_DAY, ONE_DAY)
+        )
+        start = before.window[1] if before else window.start.astimezone(table.cursor_zone)
+        end = after.window[0] if after else window.end.astimezone(table.cursor_zone)
+        return replace(window, cursor_bounds=(start, end))
+
     def publish(
         self,
         files: Iterable[DataFile],
@@ -60,7 +82,6 @@ class RawDay(Partition[RawManifest]):
             columns |= writer.columns
         if log:
             columns |= describe_columns(self.store, files[len(self.files) :])
-        window = self.table.source.window(self.day)
         manifest = RawManifest(
             source=self.table.source.name,
             table=self.table.name,
@@ -68,7 +89,7 @@ class RawDay(Partition[RawManifest]):
             files=files,
             state=state,
             revision=revision,
-            window=(window.start, window.end),
+            window=(self.window.cursor_start, self.window.cursor_end),
             origin=origin,
             columns=columns,
             inputs=tuple(inputs),

@@ -1,13 +1,14 @@
 """When each source runs: once a day can be sealed or by its own cron, and through the day with `every`."""
 
 from collections.abc import Iterator
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from typing import Any
 
 import dagster as dg
 
-from lakehouse.config.days import ONE_DAY, interval_as_cron
+from lakehouse.config.days import LAST_OFFSET, ONE_DAY, interval_as_cron
 from lakehouse.config.project import Source, Table
+from lakehouse.config.sources.base import Shape
 from lakehouse.config.table import Capture
 from lakehouse.lake.lake import open_lake
 from lakehouse.orchestration.deadline import call_with_timeout
@@ -23,9 +24,8 @@ def build_schedules(source: Source[Any], job: Any) -> Iterator[dg.ScheduleDefini
         "execution_timezone": source.project.settings.timezone,
         "default_status": dg.DefaultScheduleStatus.RUNNING,
     }
-    hour, minute = divmod((config.lookback // timedelta(minutes=1) + 1) % (24 * 60), 60)
 
-    @dg.schedule(config.schedule or f"{minute} {hour} * * *", name=f"{name}_schedule", **shared)
+    @dg.schedule(config.schedule or _sealing_times(source), name=f"{name}_schedule", **shared)
     def catch_up(context: dg.ScheduleEvaluationContext) -> list[dg.RunRequest]:
         """Loads every day that is due, so days missed while the daemon was down are caught up."""
         try:
@@ -65,6 +65,23 @@ def build_schedules(source: Source[Any], job: Any) -> Iterator[dg.ScheduleDefini
         )
 
     yield increments
+
+
+def _sealing_times(source: Source[Any]) -> str | list[str]:
+    """When yesterday can be sealed. Steps wait for that, so a day that may stay open gets a second turn."""
+
+    def daily(after_midnight: timedelta) -> str:
+        hour, minute = divmod((after_midnight // timedelta(minutes=1) + 1) % (24 * 60), 60)
+        return f"{minute} {hour} * * *"
+
+    project, lookback = source.project, source.config.lookback
+    cut = [table for table in source.tables.values() if table.config.cursor and not table.is_full]
+    is_unsure = source.config.shape is Shape.WINDOW and not all(table.stated_cursor_zone for table in cut)
+    if not (project.has_steps and is_unsure):
+        return daily(lookback)
+    year = project.today().year
+    offset = max(project.zone.utcoffset(datetime(year, month, 1)) or timedelta() for month in (1, 7))
+    return [daily(lookback), daily(lookback + offset - LAST_OFFSET)]
 
 
 def _default_work(source: Source[Any]) -> dict[date, list[Table[Any]]]:

@@ -111,7 +111,10 @@ class Loader:
                 yield Loaded(table, manifest, result.changed, result.counts)
             if result.changed:
                 yield Checked(
-                    table, Layer.WAREHOUSE, day, duplicate_keys(table, day, result.counts.conflicts[day])
+                    table,
+                    Layer.WAREHOUSE,
+                    day,
+                    duplicate_keys(table, day, result.counts.conflicts[day], self._lake),
                 )
             for check in self._cross_checks.references(table, day):
                 yield Checked(table, Layer.WAREHOUSE, day, check)

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from datetime import date, datetime, time, timedelta
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta, tzinfo
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from lakehouse.config.project import Table
 from lakehouse.core.columns.names import fold_path
@@ -18,18 +18,22 @@ def text_range(start: datetime, end: datetime) -> tuple[str, str]:
     return str(start.date() - timedelta(days=2)), str(end.date() + timedelta(days=3))
 
 
-def moment_of(value: object, zone: ZoneInfo) -> datetime | None:
-    """Reads a date, a time, ISO text or an epoch number. One without a zone is in `zone`."""
+def written_time(value: object) -> date | None:
+    """Reads a date, a time, ISO text or an epoch number. It has a time or a zone only if the value does."""
     if isinstance(value, int | float):
         return epoch_moment(value)
     if isinstance(value, str) and _ISO_DATE.match(value):
-        try:
-            value = datetime.fromisoformat(value.removesuffix(" UTC") + "Z" * value.endswith(" UTC"))
-        except ValueError:
-            return None
-    if not isinstance(value, date):
+        kind = date if _ISO_DATE.fullmatch(value) else datetime
+        with suppress(ValueError):
+            return kind.fromisoformat(value.removesuffix(" UTC") + "Z" * value.endswith(" UTC"))
+    return value if isinstance(value, date) else None
+
+
+def moment_of(value: object, zone: tzinfo | None) -> datetime | None:
+    """A value without a zone is in `zone`."""
+    if (written := written_time(value)) is None:
         return None
-    moment = value if isinstance(value, datetime) else datetime.combine(value, time())
+    moment = written if isinstance(written, datetime) else datetime.combine(written, time())
     moment = moment if moment.tzinfo else moment.replace(tzinfo=zone)
     return moment if EARLIEST <= moment < LATEST else None
 

@@ -3,15 +3,16 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from tempfile import SpooledTemporaryFile
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakehouse.config import days
-from lakehouse.config.days import Window
+from lakehouse.config.days import ONE_DAY, Window
 from lakehouse.config.project import Table
 from lakehouse.core.columns.raw import RAW_FILE
 from lakehouse.core.streams import BATCH_BYTES
@@ -92,13 +93,42 @@ class DaySpools:
     def read(
         self, table: Table[Any], window: Window, read_all: Callable[[], Iterable[pa.RecordBatch]]
     ) -> Iterator[pa.RecordBatch]:
+        spool = self._spool(table, window, read_all)
+        bounds = (window.cursor_start, window.cursor_end)
+        if all(each.utcoffset() == each.astimezone(table.cursor_zone).utcoffset() for each in bounds):
+            yield from spool.read(window.day)
+            return
+        # The day was first read under another `cursor_timezone`, or meets one that was.
+        for day in days.days_between(window.day - 2 * ONE_DAY, window.day + 2 * ONE_DAY):
+            yield from filter(len, (_within(table, window, batch) for batch in spool.read(day)))
+
+    def latest_cursor(
+        self,
+        table: Table[Any],
+        window: Window,
+        now: datetime,
+        read_all: Callable[[], Iterable[pa.RecordBatch]],
+    ) -> date | None:
+        spool, latest = self._spool(table, window, read_all), None
+        for day in days.days_between(window.day, table.source.project.today()):
+            for batch in spool.read(day):
+                moments, is_zoneless = _clock_times(table, batch)
+                if not pc.any(is_zoneless).as_py():
+                    return now
+                if found := pc.max(moments.filter(pc.less(moments, now.replace(tzinfo=UTC)))).as_py():
+                    latest = max(found, latest or found)
+        return latest and latest.replace(tzinfo=None)
+
+    def _spool(
+        self, table: Table[Any], window: Window, read_all: Callable[[], Iterable[pa.RecordBatch]]
+    ) -> DaySpool:
         # Rows read while a day was open cannot complete it.
         if table.name in self._spools and self._began[table.name] - table.source.config.lookback < window.end:
             self._spools.pop(table.name).close()
         if table.name not in self._spools:
             self._began[table.name] = days.now()
             self._spools[table.name] = DaySpool(table, read_all())
-        yield from self._spools[table.name].read(window.day)
+        return self._spools[table.name]
 
     def warnings(self, table: Table[Any]) -> list[str]:
         spool = self._spools.get(table.name)
@@ -107,3 +137,22 @@ class DaySpools:
     def close(self) -> None:
         while self._spools:
             self._spools.popitem()[1].close()
+
+
+def _clock_times(table: Table[Any], batch: pa.RecordBatch) -> tuple[pa.Array, pa.Array]:
+    """The cursors, those without a zone read as UTC, and which they are."""
+    in_utc, elsewhere = (FieldReader(table, ZoneInfo(name)).moments(batch) for name in ("UTC", "Etc/GMT-1"))
+    return in_utc, pc.not_equal(in_utc, elsewhere)
+
+
+def _within(table: Table[Any], window: Window, batch: pa.RecordBatch) -> pa.RecordBatch:
+    moments, is_zoneless = _clock_times(table, batch)
+
+    def is_before(bound: datetime) -> pa.Array:
+        return pc.less(moments, pc.if_else(is_zoneless, bound.replace(tzinfo=UTC), bound.astimezone(UTC)))
+
+    if window.is_first:
+        return batch.filter(
+            pc.or_(is_before(window.cursor_end), pc.invert(is_before(LATEST))).fill_null(True)
+        )
+    return batch.filter(pc.and_not(is_before(window.cursor_end), is_before(window.cursor_start)))

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from datetime import date
+from datetime import date, datetime
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -14,6 +14,7 @@ from lakehouse.config.sources.base import SourceConfig
 from lakehouse.config.waiting import WaitFor
 from lakehouse.core.columns.names import fold
 from lakehouse.errors import SetupError
+from lakehouse.lake.raw_day import RawDay
 from lakehouse.registry import SOURCES
 
 
@@ -89,6 +90,13 @@ class WindowReader(Reader):
                 yield pa.RecordBatch.from_pylist(rows)
         """
 
+    def latest_cursor(self, table: Table[Any], window: Window, now: datetime) -> date | None:
+        """The greatest cursor from the day's start up to `now`, as a date or a time with or without a zone.
+
+        It shows how far the source's clock has got. For cursors that have a zone, `now` will do.
+        """
+        return now
+
     def is_cut_by_cursor(self, table: Table[Any]) -> bool:
         """Whether the cursor alone gives a row its day, so that the first day holds all earlier rows."""
         return bool(table.config.cursor) and not (table.is_full or table.config.asks_for_a_day)
@@ -105,6 +113,6 @@ def open_reader(source: Source[Any]) -> Reader:
     return reader
 
 
-def read_day(reader: Reader, table: Table[Any], day: date) -> Iterator[pa.RecordBatch]:
+def read_day(reader: Reader, raw: RawDay) -> Iterator[pa.RecordBatch]:
     assert isinstance(reader, WindowReader)
-    return reader.read(table, table.source.window(day))
+    return reader.read(raw.table, raw.window)

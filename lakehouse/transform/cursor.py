@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -25,12 +26,18 @@ Identities = NDArray[np.bytes_]
 class FieldReader:
     """Reads top-level fields of raw batches by the names that the YAML uses."""
 
-    def __init__(self, table: Table[Any]) -> None:
+    def __init__(self, table: Table[Any], zone: ZoneInfo | None = None) -> None:
         self.table = table
         self._schema_registry = SchemaRegistry(table, (), Limits())
         self._unpacker = Unpacker(table, self._schema_registry)
         self._cursor = TypedField(
-            table, Limits(), str(table.config.cursor), (), types.TIMESTAMPTZ, declared=True
+            table,
+            Limits(),
+            str(table.config.cursor),
+            (),
+            types.TIMESTAMPTZ,
+            declared=True,
+            zone=zone or table.cursor_zone,
         )
 
     def days_of(self, moments: pa.Array) -> pa.Array:

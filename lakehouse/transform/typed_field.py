@@ -5,6 +5,7 @@ from decimal import Decimal
 from functools import reduce
 from operator import or_
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -49,6 +50,12 @@ class TypedField:
     is_key: bool = False
     key_format: frozenset[str] | None = frozenset()
     bson_types: tuple[str, ...] = ()
+    zone: ZoneInfo | None = None
+    """That of values without one, if not the project's."""
+
+    def __post_init__(self) -> None:
+        if (stated := self.table.stated_cursor_zone) and refers_to(self.table.config.cursor or "", self.path):
+            self.zone = stated
 
     @property
     def is_inferred_key(self) -> bool:
@@ -122,7 +129,7 @@ class TypedField:
         return _combine([self._cast(self._without_locale(values)) for values in alternatives])
 
     def _cast(self, values: Values) -> Cast:
-        parser = Parser(self.table.source.project.zone, lenient=self.declared)
+        parser = Parser(self.zone or self.table.source.project.zone, lenient=self.declared)
         return cast_to(values, self.type or types.TEXT, parser, finite_only=self.limits.finite_numbers_only)
 
     def normalize(self, values: Values) -> Values:

@@ -15,7 +15,7 @@ class Shop(ProjectFolder):
         self.tables(orders={"key": "id", "cursor": "at"})
 
     def tables(self, **tables):
-        self.source("shop", type="sql", url="sqlite:///shop.db", tables=tables)
+        self.source("shop", type="sql", url="sqlite:///shop.db", cursor_timezone="UTC", tables=tables)
 
     def execute(self, statement, *values):
         with closing(sqlite3.connect(self.folder / "shop.db")) as database, database:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 from pydantic import field_validator, model_validator
 
 from lakehouse.config.days import interval_as_cron
-from lakehouse.config.model import Cron, Duration, Model, Names, Owners, StartDate
+from lakehouse.config.model import Cron, Duration, Model, Names, Owners, StartDate, Zone
 from lakehouse.config.table import TableConfig
 from lakehouse.config.waiting import WaitFor
 from lakehouse.core.columns.names import MAX_NAME_BYTES, SEPARATOR, fold
@@ -46,6 +46,8 @@ class SourceConfig(Model, Generic[TableOptions]):
     """The source's first day, in place of the project's."""
     lookback: Duration = timedelta(hours=1)
     """How long after its end a day stays open for late rows."""
+    cursor_timezone: Zone | None = None
+    """The zone of cursors that carry none. Without it, a day stays open until the source has passed it."""
     schedule: Cron | None = None
     """When to load what is due, today included. By default daily, once yesterday can be sealed."""
     poll: Duration | None = None
@@ -82,6 +84,9 @@ class SourceConfig(Model, Generic[TableOptions]):
     def _check_together(self) -> Self:
         if self.load_every and (not self.every or self.load_every % self.every):
             raise ValueError("`load_every` must be a multiple of `every`")
+        zones = [self.cursor_timezone, *(table.cursor_timezone for table in self.tables.values())]
+        if self.shape is Shape.FILES and any(zones):
+            raise ValueError("files need no `cursor_timezone`: their new rows load even into a sealed day")
         for name, table in self.tables.items():
             if table.sweep and (self.shape is not Shape.WINDOW or table.holds_everything):
                 raise ValueError(f"{name}: `sweep` is for a database or an API that is read by its cursor")

@@ -44,6 +44,8 @@ _OPTIONS_THAT_SHAPE_CLEAN = {
 def settings_version(table: Table[Any], limits: Limits) -> str:
     """Changes when the same raw rows would give other clean ones."""
     options = table.config.model_dump(mode="json", include=_OPTIONS_THAT_SHAPE_CLEAN, exclude_defaults=True)
+    if table.config.cursor and table.cursor_zone != table.source.project.zone:
+        options["cursor_timezone"] = table.cursor_zone.key
     transform = table.config.transform
     code = inspect.getsource(load_function(transform, table.source.project.folder)) if transform else None
     return fingerprint(

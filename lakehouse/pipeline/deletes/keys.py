@@ -193,7 +193,9 @@ def read_source(table: Table[Any], lake: Lake, days: Iterable[date]) -> Iterator
     privacy_filter = PrivacyFilter(table, lake.store)
     with closing(open_reader(table.source)) as reader:
         for day in days:
-            yield from ((day, batch) for batch in privacy_filter.apply(read_day(reader, table, day)))
+            yield from (
+                (day, batch) for batch in privacy_filter.apply(read_day(reader, lake.raw(table, day)))
+            )
 
 
 def pick(batch: pa.RecordBatch, columns: Mapping[str, str]) -> pa.RecordBatch:

@@ -44,9 +44,9 @@ class Extractor(ABC):
         self.options = options
         self.privacy_filter = PrivacyFilter(table, lake.store)
 
-    def read(self, day: date) -> Iterator[pa.RecordBatch]:
+    def read(self, raw: RawDay) -> Iterator[pa.RecordBatch]:
         """The source's rows as raw may hold them: masked, and without those that were erased."""
-        return self.privacy_filter.apply(read_day(self.reader, self.table, day))
+        return self.privacy_filter.apply(read_day(self.reader, raw))
 
     @abstractmethod
     def extract(self, raw: RawDay, listener: BatchListener) -> RawManifest:

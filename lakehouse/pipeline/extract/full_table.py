@@ -40,7 +40,7 @@ class FullTableExtractor(Extractor):
         return raw.publish(files, state, passed.origin, passed.inputs, passed.parsed_with)
 
     def capture(self, raw: RawDay, state: RawState, listener: BatchListener) -> RawManifest:
-        files = store_batches(raw, self.read(raw.day), listener)
+        files = store_batches(raw, self.read(raw), listener)
         return raw.publish(files, state, self.reader.origin(self.table))
 
     def due_days(self, manifests: Mapping[date, RawManifest]) -> set[date]:

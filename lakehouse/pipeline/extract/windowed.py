@@ -11,6 +11,8 @@ from lakehouse.lake.manifest import DataFile, RawManifest, RawState
 from lakehouse.lake.raw_day import RawDay
 from lakehouse.pipeline.deletes.tombstones import tombstone_files
 from lakehouse.pipeline.extract.extractor import BatchListener, Extractor, store_batches
+from lakehouse.pipeline.extract.sealing import can_seal
+from lakehouse.sources.reader import WindowReader
 from lakehouse.transform.cursor import FieldReader, Identities, concatenated, contents
 from lakehouse.transform.values import Mask, Positions
 
@@ -26,8 +28,9 @@ class WindowExtractor(Extractor):
             raw.tidy()
             return held
         # Decided before reading: a read that began while the day was open may have missed late commits.
-        state: RawState = "open" if self.table.source.is_open(raw.day) else "sealed"
-        fresh = self.read(raw.day)
+        assert isinstance(self.reader, WindowReader)
+        state: RawState = "sealed" if can_seal(self.reader, raw) else "open"
+        fresh = self.read(raw)
         is_updated_in_place = config.key and config.cursor and not self.table.is_full
         swept = tombstone_files(self.lake, held) if held else ()
         is_kept = is_updated_in_place and not self.options.replace

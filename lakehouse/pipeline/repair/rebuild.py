@@ -141,7 +141,9 @@ def build_on_raw(
     for table, manifest in ((each.table, each.manifest) for each in cleaned):
         yield Loaded(table, manifest, True, unreported.pop(table, RowCounts()))
         conflicts = counts[table].conflicts[manifest.ds]
-        yield Checked(table, Layer.WAREHOUSE, manifest.ds, duplicate_keys(table, manifest.ds, conflicts))
+        yield Checked(
+            table, Layer.WAREHOUSE, manifest.ds, duplicate_keys(table, manifest.ds, conflicts, lake)
+        )
     if (project := tables[0].source.project).settings.catalog:
         yield from catalog_warnings(project, tables, load_id)
 

@@ -164,7 +164,7 @@ class Recovery:
                 files = store_batches(raw, batches)
                 raw.publish_files()
             has_same_rows = held is not None and (files == held.files or remains.clean is not None)
-            window, kept = table.source.window(day), raw.kept_revisions()
+            window, kept = raw.window, raw.kept_revisions()
             manifest = RawManifest(
                 source=table.source.name,
                 table=table.name,
@@ -172,7 +172,7 @@ class Recovery:
                 files=files,
                 state=self._state(remains, files),
                 revision=max([held.revision if held else 1, *(number + 1 for number in kept)]),
-                window=(window.start, window.end),
+                window=(window.cursor_start, window.cursor_end),
                 origin="recovered from clean" if remains.clean else "recovered",
                 columns=describe_columns(store, files),
                 inputs=held.inputs if held and has_same_rows else self._inputs(raw, files, remains),

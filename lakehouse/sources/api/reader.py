@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
+from datetime import date, datetime
 from typing import Any
 
 import jmespath
@@ -46,6 +47,11 @@ class ApiReader(WindowReader):
 
         is_split = self.is_cut_by_cursor(table)
         return keep_marks(self._spools.read(table, window, read_all) if is_split else read_all())
+
+    def latest_cursor(self, table: Table[ApiTable], window: Window, now: datetime) -> date | None:
+        if not self.is_cut_by_cursor(table):
+            return now
+        return self._spools.latest_cursor(table, window, now, lambda: _batches(self._pages(table, window)))
 
     def origin(self, table: Table[ApiTable]) -> str:
         parts = (

@@ -87,7 +87,7 @@ def _find_cursor(table: Table[MongoTable], collection: Collection[Document]) -> 
             f"No document of {table} has the cursor '{written}'. {did_you_mean(written, fields)}"
         )
     kind = table.config.cursor_type or ("objectid" if field == "_id" else "date")
-    return Cursor(field, kind, table.source.project.zone)
+    return Cursor(field, kind)
 
 
 def _from_extended_json(value: Document, table: Table[MongoTable]) -> Document:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from datetime import datetime
+from datetime import date, datetime
 from typing import cast
 
 import pyarrow as pa
@@ -17,7 +17,7 @@ from lakehouse.config.project import Source, Table
 from lakehouse.config.sources.mongodb import MongoSource, MongoTable
 from lakehouse.core.streams import prefetch
 from lakehouse.errors import SetupError, TransientError
-from lakehouse.sources.cursors import unmatched_warning
+from lakehouse.sources.cursors import unmatched_warning, written_time
 from lakehouse.sources.mongodb.connection import (
     Document,
     connect,
@@ -55,6 +55,15 @@ class MongoReader(WindowReader):
     def read(self, table: Table[MongoTable], window: Window) -> Iterator[pa.RecordBatch]:
         with translating_errors(str(table)):
             yield from keep_marks(self._read(table, window))
+
+    def latest_cursor(self, table: Table[MongoTable], window: Window, now: datetime) -> date | None:
+        with translating_errors(str(table)):
+            plan = self._plan(table)
+            if plan.cursor is None or plan.cursor.type != "text":
+                return now
+            recent = {"$match": plan.narrowed(plan.cursor.between(window.cursor_start, now))}
+            greatest = {"$group": {"_id": None, "cursor": {"$max": f"${plan.cursor.field}"}}}
+            return written_time(next(plan.collection.aggregate([recent, greatest]), {}).get("cursor"))
 
     def origin(self, table: Table[MongoTable]) -> str:
         config = self.source.config
@@ -129,13 +138,13 @@ class MongoReader(WindowReader):
     def _find(self, plan: Plan, window: Window) -> Iterator[Converted]:
         query = plan.filter
         if plan.cursor:
-            end = window.end
+            end = window.cursor_end
             # With no snapshot, collections at least stop at one moment. An open day is read again later.
             if self._began and self._session is None and self.source.is_open(window.day):
-                end = min(end, self._began)
+                end = min(end, self._began.astimezone(end.tzinfo))
             cursor = plan.cursor
             query = plan.narrowed(
-                cursor.outside(end) if window.is_first else cursor.between(window.start, end)
+                cursor.outside(end) if window.is_first else cursor.between(window.cursor_start, end)
             )
         with (
             plan.collection.find_raw_batches(

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from bson import ObjectId
 
@@ -19,14 +18,14 @@ class Cursor:
 
     field: str
     type: CursorType
-    zone: ZoneInfo
 
     def between(self, start: datetime, end: datetime) -> Document:
+        """Text without a zone is read in that of each bound."""
         if self.type == "epoch":
             return {"$or": [self._range(*bounds) for bounds in epoch_ranges(start, end)]}
         if self.type == "text":
-            parsed = self._parsed(self._parsed(None), timezone=self.zone.key)
-            is_inside = {"$and": [{"$gte": [parsed, start]}, {"$lt": [parsed, end]}]}
+            first, last = (self._parsed(self._parsed(None), timezone=f"{each:%z}") for each in (start, end))
+            is_inside = {"$and": [{"$gte": [first, start]}, {"$lt": [last, end]}]}
             return self._range(*text_range(start, end)) | {"$expr": is_inside}
         return self._range(self._bound(start), self._bound(end))
 

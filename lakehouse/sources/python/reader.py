@@ -4,6 +4,7 @@ import inspect
 import json
 import traceback
 from collections.abc import Callable, Iterator
+from datetime import date, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -51,6 +52,12 @@ class PythonReader(WindowReader):
             self.log(table).check(table)
         else:
             self._call(table, self.source.window(self.source.start_date))
+
+    def latest_cursor(self, table: Table[PythonTable], window: Window, now: datetime) -> date | None:
+        if not self.is_cut_by_cursor(table):
+            return now
+        read_all = partial(_batches_of, table, self._call(table, window))
+        return self._spools.latest_cursor(table, window, now, read_all)
 
     def is_cut_by_cursor(self, table: Table[PythonTable]) -> bool:
         return not (table.is_full or table.config.has_own_position or self._day_parameters(table))

@@ -219,7 +219,7 @@ class Database:
         return sa.bindparam(name, value)
 
     def between(self, cursor: SourceColumn, start: datetime, end: datetime) -> Condition:
-        """Whether the cursor is in `[start, end)`."""
+        """Whether the cursor is in `[start, end)`. One without a zone is read in that of each bound."""
         value: sa.ColumnElement[Any] = sa.column(cursor.name)
         tag = cursor.tag
         if tag is Reading.NUMBER or (isinstance(tag, ColumnType) and tag.is_number):
@@ -239,8 +239,9 @@ class Database:
     def bound(self, cursor: SourceColumn, moment: datetime) -> date:
         if cursor.tag == types.TIMESTAMPTZ:
             return moment.astimezone(UTC)
-        local = moment.astimezone(self.zone).replace(tzinfo=None)
-        return local.date() if cursor.tag == types.DATE else local
+        return (
+            moment.astimezone(self.zone).date() if cursor.tag == types.DATE else moment.replace(tzinfo=None)
+        )
 
     def selected(self, column: SourceColumn) -> sa.ColumnElement[Any]:
         return sa.column(column.name)
@@ -254,6 +255,17 @@ class Database:
     def stream(self, query: sa.Select[Any]) -> sa.CursorResult[Any]:
         # A larger buffer would be measured in rows, whatever their size.
         return self.connection.execute(query, execution_options={"stream_results": True, "max_row_buffer": 1})
+
+    def greatest(self, source: sa.FromClause, column: SourceColumn, condition: Condition) -> object:
+        """As a raw batch would hold it. None without rows."""
+        newest: sa.Select[Any] = sa.select(
+            sa.func.max(sa.column(column.name)).label(column.name)
+        ).select_from(source)
+        batches = list(self.batches(newest.where(condition).subquery("newest"), [column], sa.true()))
+        return next(
+            (value for batch in batches for each in batch.columns for value in each.to_pylist() if value),
+            None,
+        )
 
     def count(self, source: sa.FromClause, condition: Condition) -> int:
         return self.connection.execute(

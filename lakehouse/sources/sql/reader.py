@@ -4,17 +4,20 @@ from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from datetime import date, datetime
 
 import pyarrow as pa
 import sqlalchemy as sa
 
-from lakehouse.config.days import Window
+from lakehouse.config.days import ONE_DAY, Window
 from lakehouse.config.project import Source, Table
-from lakehouse.config.sources.sql import SqlSource, SqlTable
+from lakehouse.config.sources.sql import QUERY_PARAMETER, SqlSource, SqlTable
 from lakehouse.config.waiting import WaitFor
+from lakehouse.core.columns import types
+from lakehouse.core.columns.raw import Reading
 from lakehouse.core.suggestions import did_you_mean
 from lakehouse.errors import LakehouseError, SetupError
-from lakehouse.sources.cursors import find_name, unmatched_warning
+from lakehouse.sources.cursors import find_name, unmatched_warning, written_time
 from lakehouse.sources.reader import WindowReader
 from lakehouse.sources.sql.columns import SourceColumn
 from lakehouse.sources.sql.database import Condition, Database
@@ -24,6 +27,7 @@ from lakehouse.sources.unreadable import keep_marks
 from lakehouse.transform.epochs import EARLIEST
 
 _KEYS_AT_ONCE = 100
+_MAY_LACK_A_ZONE = (types.TIMESTAMP, types.DATE, Reading.STRING, None)
 _NO = ("", "0", "false", "f", "none")
 
 
@@ -52,11 +56,25 @@ class SqlReader(WindowReader):
         with self._reading(table) as (database, plan):
             condition = plan.own_rows
             if plan.cursor and window.is_first:
-                condition &= database.outside(plan.cursor, window.end)
+                condition &= database.outside(plan.cursor, window.cursor_end)
             elif plan.cursor:
-                condition &= database.between(plan.cursor, window.start, window.end)
+                condition &= database.between(plan.cursor, window.cursor_start, window.cursor_end)
             source = database.source(plan.relation, window)
             yield from keep_marks(database.batches(source, plan.columns, condition))
+
+    def latest_cursor(self, table: Table[SqlTable], window: Window, now: datetime) -> date | None:
+        asked = {match["name"] for match in QUERY_PARAMETER.finditer(table.config.query or "")}
+        if table.config.asks_for_a_day and not asked & {"ds", "start", "end"}:
+            return now
+        with self._reading(table) as (database, plan):
+            named = {column.name: column for column in plan.columns}
+            cursor = plan.cursor or named.get(find_name(str(table.config.cursor), named) or "")
+            if cursor is None or cursor.tag not in _MAY_LACK_A_ZONE:
+                return now
+            until = now + ONE_DAY if cursor.tag == types.DATE else now
+            source = database.source(plan.relation, self.source.window(window.day + ONE_DAY))
+            recent = plan.own_rows & database.between(cursor, window.cursor_start, until)
+            return written_time(database.greatest(source, cursor, recent))
 
     def origin(self, table: Table[SqlTable]) -> str:
         what = "query" if table.config.query else table.config.table or table.written_name

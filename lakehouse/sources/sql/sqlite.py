@@ -2,7 +2,7 @@
 
 import sqlite3
 from dataclasses import replace
-from datetime import UTC, date, datetime, timedelta, tzinfo
+from datetime import UTC, date, datetime, timedelta
 from operator import methodcaller
 from pathlib import Path
 from typing import Any
@@ -52,16 +52,12 @@ class SQLite(Database):
             check_same_thread=False,
         )
         connection.text_factory = methodcaller("decode", "utf-8", "surrogateescape")
-        connection.create_function("lakehouse_second", 1, self._second_of, deterministic=True)
+        connection.create_function("lakehouse_within", 3, _is_within, deterministic=True)
         connection.create_function("lakehouse_epoch_text", 1, self._epoch_text, deterministic=True)
         return connection
 
     def _epoch_text(self, number: float) -> str:
         return str(moment_of(number, self.zone) or number)
-
-    def _second_of(self, value: object) -> int | None:
-        moment = moment_of(value, self.zone)
-        return int(moment.replace(microsecond=0).timestamp()) if moment else None
 
     def _start_snapshot(self) -> None:
         self.connection.exec_driver_sql("begin")
@@ -108,30 +104,38 @@ class SQLite(Database):
         offset = sa.case((sa.func.substr(rest, 1, 1) == ".", after_fraction), else_=rest)
         has_offset = (offset == "Z") | offset.bool_op("glob")("[-+][01][0-9]:[0-5][0-9]")
         usual = sa.case(
-            (offset == "", _within(clock, start, end, self.zone)),
-            (has_offset, _within(sa.func.datetime(clock.concat(offset)), start, end, UTC)),
+            (offset == "", _within(clock, start, end)),
+            (
+                has_offset,
+                _within(sa.func.datetime(clock.concat(offset)), start.astimezone(UTC), end.astimezone(UTC)),
+            ),
         )
-        second = sa.func.lakehouse_second(value)
         unusual = sa.case(
             (_has_other_than(value, " -~"), 0),  # Python cannot be handed text that is not UTF-8.
-            else_=second.between(int(start.timestamp()), int(end.timestamp()) - 1),
+            else_=sa.func.lakehouse_within(value, start.isoformat(), end.isoformat()),
         )
         # Most values are decided by this one test, at a third of the cost.
         is_local = sa.func.datetime(value, "+0 days") == clock
-        if self.zone.key != "UTC":
+        if self.zone.key != "UTC" or start.utcoffset() or end.utcoffset():
             is_local &= ~value.bool_op("glob")("??????????*[-+Zz]*")
         decision = sa.case(
             (sa.func.typeof(value) != "text", 1),
-            (is_local, _within(clock, start, end, self.zone)),
+            (is_local, _within(clock, start, end)),
             else_=sa.func.coalesce(sa.case((is_possible, usual)), unusual),
         )
         return is_near & (decision == 1)
 
 
-def _within(clock: sa.ColumnElement[Any], start: datetime, end: datetime, zone: tzinfo) -> Condition:
+def _within(clock: sa.ColumnElement[Any], start: datetime, end: datetime) -> Condition:
     """BETWEEN works the clock out once, where two comparisons would twice."""
-    first, after = (moment.astimezone(zone).replace(tzinfo=None) for moment in (start, end))
+    first, after = (moment.replace(tzinfo=None, microsecond=0) for moment in (start, end))
     return clock.between(str(first), str(after - timedelta(seconds=1)))
+
+
+def _is_within(value: object, start_text: str, end_text: str) -> bool:
+    start, end = datetime.fromisoformat(start_text), datetime.fromisoformat(end_text)
+    first, second = moment_of(value, start.tzinfo), moment_of(value, end.tzinfo)
+    return bool(first and second and start <= first and second < end)
 
 
 def _has_other_than(text: sa.ColumnElement[Any], characters: str) -> Condition:

@@ -8,6 +8,7 @@ from typing import Any
 from lakehouse.config import days
 from lakehouse.config.project import Table
 from lakehouse.config.table import Capture
+from lakehouse.lake.lake import Lake
 from lakehouse.lake.manifest import CheckResult, CleanManifest, RawManifest
 
 RECENT_DAYS = 7
@@ -48,10 +49,11 @@ def _volume(raw: RawManifest, recent_rows: Sequence[int]) -> CheckResult:
     return result("volume", not is_far_off, f"{raw.rows:,} rows, and recent days have about {usual:,.0f}")
 
 
-def duplicate_keys(table: Table[Any], day: date, superseded: int) -> CheckResult:
+def duplicate_keys(table: Table[Any], day: date, superseded: int, lake: Lake) -> CheckResult:
     """`superseded` rows differ from another of their key and day, and only their position says which wins."""
     config = table.config
-    if superseded and config.capture is Capture.WINDOW and table.source.is_open(day):
+    raw = lake.raw(table, day).manifest if superseded and config.capture is Capture.WINDOW else None
+    if raw and raw.state == "open":
         # Each run adds the states that it finds, and sealing keeps the last for each cursor.
         return CheckResult(name="duplicate_keys", outcome="waiting", observed="the day is open")
     is_accepted = not superseded or config.allow_duplicates
