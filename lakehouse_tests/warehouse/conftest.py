@@ -15,7 +15,7 @@ import pytest
 from lakehouse_tests.warehouse import stand_ins
 from lakehouse_tests.warehouse.feeding import Site
 
-ENGINES = ["duckdb", "postgres", "greenplum", "redshift"]
+ENGINES = ["duckdb", "postgres", "greenplum", "redshift", "iceberg"]
 STAND_INS = {"redshift": stand_ins.Redshift, "greenplum": stand_ins.Greenplum}
 
 
@@ -48,7 +48,7 @@ def _cluster(engine, stack):
 
 
 def _local(engine, request, stack):
-    if engine == "duckdb":
+    if engine in ("duckdb", "iceberg"):
         return {"warehouse": {"type": engine}}
     url = request.getfixturevalue("postgres_url")
     if engine == "postgres":

@@ -18,7 +18,7 @@ MODES = [
     *({"load": mode} for mode in ("append", "snapshot", "replace")),
     *({"load": mode, "full": full} for mode in ("merge", "scd0", "scd2") for full in (False, True)),
 ]
-HISTORIES = {"duckdb": 3, "postgres": 3, "greenplum": 1, "redshift": 1}
+HISTORIES = {"duckdb": 3, "postgres": 3, "greenplum": 1, "redshift": 1, "iceberg": 1}
 
 
 def draw_options(draw, mode):
