@@ -14,7 +14,7 @@ from lakehouse.config.sources.base import Shape
 from lakehouse.config.table import LoadMode
 from lakehouse.core.columns import names, types
 from lakehouse.core.columns.limits import Limits
-from lakehouse.core.columns.raw import RAW_AS_OF, RAW_FILE, Reading
+from lakehouse.core.columns.raw import RAW_AS_OF, RAW_DELETED, RAW_FILE, Reading
 from lakehouse.core.columns.schema import Column, FieldPath, FlatTable, arrow_schema
 from lakehouse.core.columns.types import Kind
 from lakehouse.errors import DataError
@@ -26,7 +26,7 @@ from lakehouse.transform.row_validation import RowValidation, validate_rows
 from lakehouse.transform.schema_registry import RegisteredTable, SchemaRegistry
 from lakehouse.transform.typed_field import TypedField
 from lakehouse.transform.unpacking import Unpacked, Unpacker
-from lakehouse.transform.values import Mask, Positions, Values, matching, merged_text, only, present
+from lakehouse.transform.values import Mask, Positions, Values, matching, merged_text, only, present, to_mask
 
 _ROW_IDS_A_DAY = 10**12
 _OBJECT_ID = "[0-9a-f]{24}"
@@ -113,7 +113,11 @@ class Cleaner:
         id_types.add_type_fields(self.schema_registry, unpacked)
         self.schema_registry.has_tombstones |= unpacked.is_swept and not unpacked.filtered
         self.schema_registry.has_as_of |= self.table.load.needs_key and RAW_AS_OF in batch.schema.names
-        validation = validate_rows(unpacked, self.table, self.schema_registry, self._limits)
+        deleted = np.full(batch.num_rows, unpacked.is_swept)
+        if RAW_DELETED in batch.schema.names and self.table.load.needs_key:
+            self.schema_registry.has_tombstones = True
+            deleted |= to_mask(batch[RAW_DELETED])
+        validation = validate_rows(unpacked, deleted, self.table, self.schema_registry, self._limits)
         first = self.read
         if self._rejected_by_checks:
             for position in self._rejected_by_checks.keys() & range(first, first + batch.num_rows):

@@ -33,15 +33,15 @@ class RowValidation:
 
 
 def validate_rows(
-    unpacked: Unpacked, table: Table[Any], schema_registry: SchemaRegistry, limits: Limits
+    unpacked: Unpacked, deleted: Mask, table: Table[Any], schema_registry: SchemaRegistry, limits: Limits
 ) -> RowValidation:
     top = unpacked.tables[0]
-    validation = RowValidation(dict(unpacked.errors), np.full(len(top), unpacked.is_swept))
+    validation = RowValidation(dict(unpacked.errors), deleted)
     keys = [schema_registry.find(reference, top_level=True) for reference in table.config.key]
     cursor = schema_registry.find(table.config.cursor, top_level=True) if table.config.cursor else None
     marker = schema_registry.find(table.config.deleted, top_level=True) if table.config.deleted else None
     if marker and marker.path in top.fields:
-        validation.tombstones = _tombstones(validation, table, top, marker)
+        validation.tombstones = deleted | _tombstones(validation, table, top, marker)
 
     for rows in unpacked.tables:
         for path, alternatives in rows.fields.items():

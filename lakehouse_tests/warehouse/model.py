@@ -89,6 +89,8 @@ class Model:
         return [] if self._is_gone(versions[-1]) else [self._shown(living[0])]
 
     def _scd2(self, versions):
+        transactions = groupby(versions, lambda each: each.row.get("as_of") or id(each))
+        versions = [list(rows)[-1] for _, rows in transactions]
         runs = groupby(versions, lambda each: None if self._is_gone(each) else each.content)
         changes = [next(run) for _, run in runs]
         while changes and self._is_gone(changes[0]):

@@ -1,4 +1,4 @@
-"""What a database must offer for `capture: log`. The rest is the same for all, in `reader.py`."""
+"""What a database must offer for `capture: log`. The rest is the same for all, in `pipeline/capture/`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -84,6 +84,8 @@ class ChangeLog(ABC):
         """`reader` is the source's ordinary one. Its `read` gives whole tables."""
         self.reader = reader
         self.source = reader.source
+        self.last_position: Position | None = None
+        """The one that the lake has, once somebody has looked."""
 
     @abstractmethod
     def problems(self, tables: Sequence[Table[Any]]) -> list[str]:

@@ -127,9 +127,14 @@ class Ranking:
 
     def _changes(self, versions: str) -> str:
         content = "CASE WHEN _deleted THEN 'deleted' ELSE _row_hash END"
+        lasts = ""
+        if self.has_as_of:  # Of a key's rows from one transaction, only the last was ever to be seen.
+            lasts, following = "_lasts", f"LEAD(_as_of) {self._window()}"
+            versions = f"(SELECT *, COALESCE(_as_of <> {following}, TRUE) AS _lasts FROM {versions}) AS seen"
         # With all of a key's history in sight, a deletion that comes first is known to change nothing.
-        before = f"COALESCE(LAG({content}) {self._window()}, '{'' if self.follows_dates else 'deleted'}')"
-        changes = f"SELECT *, {content} <> {before} AS _counts FROM {versions}"
+        first = "" if self.follows_dates else "deleted"
+        before = f"COALESCE(LAG({content}) {self._window(within=lasts)}, '{first}')"
+        changes = f"SELECT *, {lasts or 'TRUE'} AND {content} <> {before} AS _counts FROM {versions}"
         # Where rank and date can disagree, dates give way, so that a key's periods never overlap.
         if self.follows_dates:
             starts = "_valid_from"
