@@ -31,6 +31,7 @@ _MODULES = {
     "sweep": "sweep",
     "rebuild": "revisions",
     "restore": "revisions",
+    "detach": "detach",
     "forget": "forget",
     "audit": "audit",
     "schema": "validate",

@@ -35,6 +35,7 @@ def _connections(project: "Project") -> Iterator[tuple[str, Callable[[], object]
     from lakehouse.destinations.sql.warehouse import open_warehouse
     from lakehouse.hiding import hiding_values
     from lakehouse.lake.lake import open_lake
+    from lakehouse.pipeline.capture.attachment import check_log
     from lakehouse.sources.reader import open_reader
 
     def check_lake() -> None:
@@ -60,6 +61,8 @@ def _connections(project: "Project") -> Iterator[tuple[str, Callable[[], object]
         with closing(open_reader(source)) as reader:
             for table in source.tables.values():
                 yield str(table), hiding_values([table])(partial(reader.check, table))
+        if any(table.config.is_captured for table in source.tables.values()):
+            yield f"the log of {source.name}", partial(check_log, source)
 
 
 def _attempt(subject: str, check: Callable[[], object]) -> bool:

@@ -129,6 +129,11 @@ class TableConfig(Model):
         """Whether it is a log by itself, whatever the source's other tables are."""
         return False
 
+    @property
+    def is_captured(self) -> bool:
+        """Whether it is read from its database's log."""
+        return False
+
     def in_project(self, folder: Path) -> Self:
         """The options as the project in this folder means them."""
         return self

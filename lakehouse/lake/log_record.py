@@ -17,7 +17,7 @@ from lakehouse.lake.manifest import DataFile, LogPosition, Versioned
 from lakehouse.lake.parquet import FileWriter
 from lakehouse.lake.races import despite_races
 from lakehouse.lake.raw_day import RawDay
-from lakehouse.lake.store import Store
+from lakehouse.lake.store import Store, lost_race
 
 
 class Changes(Record):
@@ -36,11 +36,27 @@ class Changes(Record):
         return bool(raw.manifest and raw.manifest.log and raw.manifest.log.commit >= self.log.commit)
 
 
+class Captured(Record):
+    """What change capture knows of a table that has had a snapshot."""
+
+    signature: Any = None
+    """The database's own description of the table."""
+    options: str = ""
+    """A fingerprint of the options that choose its rows and columns."""
+    outdated: str = ""
+    """Why it needs a new snapshot, if it does."""
+    newest: int = 0
+    """The date of its newest change, in microseconds since 1970."""
+    emptied: int = 0
+    """The commit of its last truncation, before which no row matters to a snapshot."""
+
+
 class _Document(Versioned):
     log: LogPosition = LogPosition()
     tables: tuple[str, ...] = ()
     """Those for which the log has been read."""
     changes: dict[str, Changes] = {}
+    captured: dict[str, Captured] = {}
 
 
 class LogRecord:
@@ -70,6 +86,12 @@ class LogRecord:
         document = self.document.model_copy(update=fields)
         self._tag = self._store.swap(self.key, document.to_bytes(), self._tag)
         self.document = document
+
+    def require_current(self) -> None:
+        """Raises `ConflictError` if another run has committed since the record was read."""
+        stored, _ = self._store.document(_Document, self.key)
+        if (stored or _Document()).log != self.document.log:
+            raise lost_race(self.key) from None
 
     def finish(self) -> None:
         """Gives raw the committed rows that it lacks, and removes the files that no commit can list."""

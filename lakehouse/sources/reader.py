@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import date, datetime
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import pyarrow as pa
 
@@ -16,6 +16,9 @@ from lakehouse.core.columns.names import fold
 from lakehouse.errors import SetupError
 from lakehouse.lake.raw_day import RawDay
 from lakehouse.registry import SOURCES
+
+if TYPE_CHECKING:
+    from lakehouse.sources.capture.change_log import ChangeLog
 
 
 class Reader(ABC):
@@ -42,6 +45,12 @@ class Reader(ABC):
     def log(self, table: Table[Any]) -> "Reader":
         """The `LogReader` of a table that is read from a log. Tables that share a position share it."""
         return self
+
+    def change_log(self) -> "ChangeLog":
+        """The database's own log, for `capture: log`. It is always the same object."""
+        raise SetupError(
+            f"`capture: log` is for Postgres, MySQL and MongoDB. Take it out of {self.source.name}."
+        )
 
     def lacking(self, wanted: WaitFor, window: Window) -> str | None:
         """What the day still lacks to meet its `wait_for`, in words for a message. None if it is ready."""
@@ -99,7 +108,8 @@ class WindowReader(Reader):
 
     def is_cut_by_cursor(self, table: Table[Any]) -> bool:
         """Whether the cursor alone gives a row its day, so that the first day holds all earlier rows."""
-        return bool(table.config.cursor) and not (table.is_full or table.config.asks_for_a_day)
+        config = table.config
+        return bool(config.cursor) and not (table.is_full or config.asks_for_a_day or config.is_captured)
 
     def first_day_differs(self, table: Table[Any]) -> bool:
         """Whether a day may hold other rows for being the first, as when its parent's does."""

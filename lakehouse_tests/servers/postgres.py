@@ -53,6 +53,7 @@ def start(*, durable: bool = False, parent: Path | None = None) -> Iterator[Post
             f"--listen_addresses={process.HOST}",
             "--unix_socket_directories=",
             "--timezone=UTC",
+            "--wal_level=logical",
             f"--fsync={'on' if durable else 'off'}",
         ]
         with process.Service(

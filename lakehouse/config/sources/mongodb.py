@@ -5,13 +5,12 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator
 
 from lakehouse.config.model import Deferred
-from lakehouse.config.sources.base import SourceConfig
-from lakehouse.config.table import TableConfig
+from lakehouse.config.sources.database import DatabaseSource, DatabaseTable
 
 CursorType = Literal["date", "objectid", "text", "epoch"]
 
 
-class MongoTable(TableConfig):
+class MongoTable(DatabaseTable):
     collection: str | None = None
     """Its name in the database, where that differs from its name here."""
     filter: dict[str, Any] = Field(default_factory=dict)
@@ -39,9 +38,8 @@ class MongoTable(TableConfig):
         return projection
 
 
-class MongoSource(SourceConfig[MongoTable]):
+class MongoSource(DatabaseSource[MongoTable]):
     holds_bson = True
-    runs_user_code = False
 
     type: Literal["mongodb"]
     """A MongoDB database."""

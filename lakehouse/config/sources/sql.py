@@ -6,8 +6,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from lakehouse.config.model import Deferred, Names
-from lakehouse.config.sources.base import SourceConfig
-from lakehouse.config.table import TableConfig
+from lakehouse.config.sources.database import DatabaseSource, DatabaseTable
 
 # Quoted text and comments are matched first, so that a parameter's name inside them is left alone.
 QUERY_PARAMETER = re.compile(
@@ -16,7 +15,7 @@ QUERY_PARAMETER = re.compile(
 )
 
 
-class SqlTable(TableConfig):
+class SqlTable(DatabaseTable):
     table: str | None = None
     """Its name in the database, as `name` or `schema.name`, where that differs from its name here."""
     query: str | None = None
@@ -35,6 +34,9 @@ class SqlTable(TableConfig):
     def narrowed(self, fields: tuple[str, ...]) -> Self:
         return self.model_copy(update={"select": fields})
 
+    def capture_fault(self) -> str | None:
+        return "cannot be a `query`: put it in a source of its own" if self.query else super().capture_fault()
+
     @model_validator(mode="after")
     def _check_query(self) -> Self:
         if self.query and self.table:
@@ -44,9 +46,8 @@ class SqlTable(TableConfig):
         return self
 
 
-class SqlSource(SourceConfig[SqlTable]):
+class SqlSource(DatabaseSource[SqlTable]):
     has_typed_keys = True
-    runs_user_code = False
 
     type: Literal["sql"]
     """A SQL database."""
@@ -56,3 +57,5 @@ class SqlSource(SourceConfig[SqlTable]):
     """Where the tables are, if not in the database's default schema."""
     isolation: str | None = None
     """The isolation level that gives a snapshot, for engines other than Postgres, MySQL and SQLite."""
+    slot: str | None = Field(None, pattern="^[a-z_][a-z0-9_]{0,62}$")
+    """Postgres with `capture: log`: the name of the replication slot and of the publication."""

@@ -17,6 +17,10 @@ def choose_extractor(table: Table[Any], lake: Lake, reader: Reader, options: Ext
         from lakehouse.pipeline.extract.files import file_extractor
 
         return file_extractor(table, lake, reader, options)
+    if table.config.is_captured:
+        from lakehouse.pipeline.capture.extractor import CaptureExtractor
+
+        return CaptureExtractor(table, lake, reader, options)
     if table.config.capture is Capture.LOG:
         from lakehouse.pipeline.extract.log import LogExtractor
 

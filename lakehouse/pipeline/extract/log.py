@@ -1,27 +1,20 @@
 """Extracts the tables of a log. Rows keep the log's order, within a day and from one day to the next."""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Mapping
+from contextlib import closing
 from datetime import date
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import pyarrow as pa
-
 from lakehouse.config.days import ONE_DAY
-from lakehouse.core.streams import BATCH_BYTES, rebatch
 from lakehouse.errors import LakehouseError, SetupError
 from lakehouse.hiding import hiding_values
-from lakehouse.lake.erasures import count_erasures
 from lakehouse.lake.log_record import Changes, LogRecord
 from lakehouse.lake.manifest import RawManifest
-from lakehouse.lake.parquet import FileWriter
 from lakehouse.lake.raw_day import RawDay
-from lakehouse.lake.store import lost_race
 from lakehouse.pipeline.extract.extractor import BatchListener, Extractor
-from lakehouse.privacy.privacy_filter import PrivacyFilter
+from lakehouse.pipeline.extract.pending_rows import PendingRows
 from lakehouse.sources.log import LogReader
 from lakehouse.sources.python.batches import to_batches
 from lakehouse.sources.reader import Reader
@@ -61,11 +54,19 @@ class LogExtractor(Extractor):
         refresh = ["A log is read only once, so --refresh has replaced no rows."] * self.options.refresh
         return [*refresh, *self._remarks]
 
+    def _is_present(self, day: date) -> bool:
+        """Whether what the source holds now may be filed under this day."""
+        today = self.table.source.project.today()
+        return day == today or (self.options.closing and day == today - ONE_DAY)
+
+    def _takes_past_changes(self, day: date, record: LogRecord) -> bool:
+        return self._is_present(day)
+
     def _takes_changes(self, raw: RawDay, record: LogRecord) -> bool:
         source = self.table.source
         today = source.project.today()
         is_sealed = raw.manifest and raw.manifest.state == "sealed"
-        if raw.day != today and not (self.options.closing and raw.day == today - ONE_DAY and not is_sealed):
+        if raw.day != today and (is_sealed or not self._takes_past_changes(raw.day, record)):
             return False
         # The repair of a wrong clock may have moved the newest changes to today.
         later = [
@@ -82,70 +83,60 @@ class LogExtractor(Extractor):
         return not later
 
     def _take_changes(self, day: date, record: LogRecord) -> None:
-        reader, store, tables = self.reader, self.lake.store, record.tables
-        assert isinstance(reader, LogReader)
-        held = record.document
-        start = json.loads(held.log.position)
-        if start is not None and (added := [name for name in tables if name not in held.tables]):
-            start = reader.add_tables(start, added)
-        erasures = {name: count_erasures(store, table) for name, table in tables.items()}
-        filters = {name: PrivacyFilter(table, store) for name, table in tables.items()}
-        writers = {name: record.writer() for name in tables}
-        with ExitStack() as cleanup:
-            for writer in writers.values():
-                cleanup.callback(writer.discard)
+        store, held = self.lake.store, record.document
+        with closing(PendingRows(store, record)) as pending:
             try:
-                log = record.next_position(_write(json.dumps(start), reader.read(start), filters, writers))
+                position, more = self._read(json.loads(held.log.position), day, pending)
+                pending.flush()
             except LakehouseError:
                 # The log may have dropped what another run has acknowledged meanwhile.
-                if LogRecord(store, self.table.log).document.log != held.log:
-                    raise lost_race(record.key) from None
+                record.require_current()
                 raise
-            changes = {}
-            for name, writer in writers.items():
-                if files := writer.finish():
-                    writer.publish()
-                    origin = reader.origin(tables[name])
-                    changes[name] = Changes(
-                        ds=day, log=log, origin=origin, erasures=erasures[name], files=files
-                    )
-        if changes and log.position == held.log.position:
-            raise SetupError(
-                f"The log of {reader.source.name} gave rows and no new position, so they would repeat."
-            )
-        if log.position != held.log.position:
-            record.write(log=log, tables=tuple(tables), changes=held.changes | changes)
+            log = record.next_position(json.dumps(position))
+            changes = {
+                name: Changes(
+                    ds=day,
+                    log=log,
+                    origin=self.reader.origin(each.table),
+                    erasures=each.erasures,
+                    files=files,
+                )
+                for name, each in pending.tables.items()
+                if (files := tuple(each.files()))
+            }
+        if log.position != held.log.position or more:
+            record.write(log=log, tables=tuple(record.tables), changes=held.changes | changes, **more)
             record.finish()
-        self._remarks = tuple(f"{name}: {each}" for name in tables for each in filters[name].warnings())
-        if (position := json.loads(log.position)) is not None:
-            reader.acknowledge(position)
+        elif changes:
+            raise SetupError(
+                f"The log of {self.reader.source.name} gave rows and no new position, so they would repeat."
+            )
+        self._remarks += tuple(
+            f"{name}: {remark}"
+            for name, each in pending.tables.items()
+            for remark in each.privacy_filter.warnings()
+        )
+        if position is not None:
+            self._acknowledge(json.loads(log.position))
 
+    def _read(self, start: Any, day: date, pending: PendingRows) -> tuple[Any, dict[str, object]]:
+        """Returns the position after the rows, and whatever else has changed in the log's record."""
+        assert isinstance(self.reader, LogReader)
+        known = pending.record.document.tables
+        if start is not None and (added := [name for name in pending.tables if name not in known]):
+            start = self.reader.add_tables(start, added)
+        position = json.dumps(start)
+        for rows, reached in self.reader.read(start):
+            position = json.dumps(reached)
+            for name in rows:
+                if name not in pending.tables:
+                    raise SetupError(
+                        f"The log gave rows for `{name}`, which is not among the source's `tables`."
+                    )
+                for batch in to_batches(rows[name]):
+                    pending.add(name, batch)
+        return json.loads(position), {}
 
-def _write(
-    position: str,
-    items: Iterable[tuple[Mapping[str, Any], Any]],
-    filters: Mapping[str, PrivacyFilter],
-    writers: Mapping[str, FileWriter],
-) -> str:
-    """Returns the last position, as JSON. Holds a few MB, however many tables there are."""
-    held: dict[str, list[pa.RecordBatch]] = defaultdict(list)
-
-    def flush() -> None:
-        for name in list(held):
-            for batch in filter(len, filters[name].apply(rebatch(held.pop(name)))):
-                writers[name].write(batch)
-
-    size = 0
-    for rows, reached in items:
-        position = json.dumps(reached)
-        for name in rows:
-            if name not in writers:
-                raise SetupError(f"The log gave rows for `{name}`, which is not among the source's `tables`.")
-            for batch in to_batches(rows[name]):
-                held[name].append(batch)
-                size += batch.nbytes
-        if size > BATCH_BYTES:
-            flush()
-            size = 0
-    flush()
-    return position
+    def _acknowledge(self, position: Any) -> None:
+        assert isinstance(self.reader, LogReader)
+        self.reader.acknowledge(position)

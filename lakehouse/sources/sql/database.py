@@ -32,6 +32,8 @@ class Database:
     """A connection to a source database, and the queries that the reader runs on it."""
 
     driver_errors: tuple[type[Exception], ...] = (sa.exc.SQLAlchemyError,)
+    change_log: str | None = None
+    """The class that reads its log, as `module:name`."""
 
     def __init__(self, url: sa.URL, zone: ZoneInfo, isolation: str | None = None) -> None:
         self.url = url

@@ -52,6 +52,7 @@ class _TypedLiteral(sa.types.UserDefinedType[date]):
 
 class Postgres(Database):
     driver_errors = (sa.exc.SQLAlchemyError, psycopg.Error, dbapi.Error, pa.ArrowException, OSError)
+    change_log = "lakehouse.sources.sql.pgoutput.log:PostgresLog"
     _copier: dbapi.Connection | None = None
 
     def engine_options(self) -> dict[str, Any]:
@@ -73,12 +74,43 @@ class Postgres(Database):
             cursor.adbc_statement.set_sql_query(statement)
             cursor.adbc_statement.execute_update()
 
-    def _start_snapshot(self) -> None:
+    @property
+    def driver(self) -> psycopg.Connection[Any]:
+        """A connection outside the snapshot, on which each statement commits."""
+        driver: Any = self.connection.connection.driver_connection
+        return driver
+
+    @property
+    def _spelling(self) -> dict[str, str]:
+        """With this zone, a query's comparisons of zoneless times agree with the project's days."""
+        times = {"timezone": self.zone.key, "datestyle": "ISO", "intervalstyle": "iso_8601"}
+        return times | {"extra_float_digits": "1", "bytea_output": "hex"}
+
+    def replication(self, **settings: str) -> psycopg.Connection[Any]:
+        """A new connection that takes the commands of logical replication, and spells values as reads do."""
+        link = psycopg.connect(self._conninfo(), replication="database", autocommit=True)
+        # Writing to the lake may take longer than the server would wait for an answer.
+        settings |= self._spelling | {"wal_sender_timeout": "0", "statement_timeout": "0"}
+        try:
+            link.execute(_sql(sa.select(*(sa.func.set_config(*each, False) for each in settings.items()))))
+        except BaseException:
+            link.close()
+            raise
+        return link
+
+    def begin_at(self, exported: str, tables: Iterable[str]) -> None:
+        """Starts a snapshot that was exported elsewhere. It keeps the tables from being altered."""
+        self._start_snapshot(exported)
+        self._in_transaction = True
+        for table in tables:
+            self._run(f"select from {table} limit 0")
+
+    def _start_snapshot(self, exported: str = "") -> None:
         self._run("begin isolation level repeatable read, read only")
-        # With this zone, a query's comparisons of zoneless times agree with the project's days.
-        settings = {"timezone": self.zone.key, "datestyle": "ISO", "intervalstyle": "iso_8601"}
+        if exported:
+            self._run(f"set transaction snapshot '{exported}'")
         # Both would shuffle a large read. Parallel workers still help where few rows match.
-        settings |= {"synchronize_seqscans": "off", "parallel_tuple_cost": "1"}
+        settings = self._spelling | {"synchronize_seqscans": "off", "parallel_tuple_cost": "1"}
         self._run(_sql(sa.select(*(sa.func.set_config(*setting, True) for setting in settings.items()))))
 
     def end(self) -> None:
@@ -127,8 +159,7 @@ class Postgres(Database):
     def own_rows(
         self, table: Relation, listed: Iterable[Relation], key: Sequence[str], inherited_rows: bool | None
     ) -> Condition:
-        driver: Any = self.connection.connection.driver_connection
-        left_out = tables_left_out(driver, table, listed, key, inherited_rows)
+        left_out = tables_left_out(self.driver, table, listed, key, inherited_rows)
         return sa.column("tableoid").not_in(sorted(left_out)) if left_out else sa.true()
 
     def is_collated(self, source: sa.FromClause, column: SourceColumn) -> bool:
@@ -141,7 +172,7 @@ class Postgres(Database):
         ) and self.equates_different_texts(source, column)
 
     def describe(self, relation: Relation) -> list[SourceColumn]:
-        driver: Any = self.connection.connection.driver_connection
+        driver: Any = self.driver
         if relation.query:
             nothing = _sql(self.no_rows(relation))
         else:

@@ -1,5 +1,6 @@
 """Reads a window of a table or query with one statement, inside the source's snapshot."""
 
+import pkgutil
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -17,6 +18,7 @@ from lakehouse.core.columns import types
 from lakehouse.core.columns.raw import Reading
 from lakehouse.core.suggestions import did_you_mean
 from lakehouse.errors import LakehouseError, SetupError
+from lakehouse.sources.capture.change_log import ChangeLog
 from lakehouse.sources.cursors import find_name, unmatched_warning, written_time
 from lakehouse.sources.reader import WindowReader
 from lakehouse.sources.sql.columns import SourceColumn
@@ -32,7 +34,9 @@ _NO = ("", "0", "false", "f", "none")
 
 
 @dataclass(frozen=True)
-class _Plan:
+class Plan:
+    """What to select for a table."""
+
     relation: Relation
     columns: list[SourceColumn]
     cursor: SourceColumn | None
@@ -49,11 +53,12 @@ class SqlReader(WindowReader):
     def __init__(self, source: Source[SqlSource]) -> None:
         super().__init__(source)
         self._database: Database | None = None
-        self._plans: dict[str, _Plan] = {}
+        self._plans: dict[str, Plan] = {}
         self._in_snapshot = False
+        self._change_log: ChangeLog | None = None
 
     def read(self, table: Table[SqlTable], window: Window) -> Generator[pa.RecordBatch, None, None]:
-        with self._reading(table) as (database, plan):
+        with self.reading(table) as (database, plan):
             condition = plan.own_rows
             if plan.cursor and window.is_first:
                 condition &= database.outside(plan.cursor, window.cursor_end)
@@ -66,7 +71,7 @@ class SqlReader(WindowReader):
         asked = {match["name"] for match in QUERY_PARAMETER.finditer(table.config.query or "")}
         if table.config.asks_for_a_day and not asked & {"ds", "start", "end"}:
             return now
-        with self._reading(table) as (database, plan):
+        with self.reading(table) as (database, plan):
             named = {column.name: column for column in plan.columns}
             cursor = plan.cursor or named.get(find_name(str(table.config.cursor), named) or "")
             if cursor is None or cursor.tag not in _MAY_LACK_A_ZONE:
@@ -81,7 +86,7 @@ class SqlReader(WindowReader):
         return f"{str(self.source.config.url).partition('?')[0]} {what}"
 
     def check(self, table: Table[SqlTable]) -> None:
-        with self._reading(table) as (database, plan):
+        with self.reading(table) as (database, plan):
             window = self.source.window(self.source.start_date)
             nothing: Condition = sa.literal_column("1") == 0
             if plan.cursor:
@@ -99,14 +104,14 @@ class SqlReader(WindowReader):
     def warnings(self, table: Table[SqlTable]) -> list[str]:
         if not self.is_cut_by_cursor(table):
             return []
-        with self._reading(table) as (database, plan):
+        with self.reading(table) as (database, plan):
             assert plan.cursor
             source = database.source(plan.relation, self.source.window(self.source.start_date))
             count = database.count(source, plan.own_rows & database.outside(plan.cursor, EARLIEST))
         return [unmatched_warning(table, count)] if count else []
 
     def has_collated_key(self, table: Table[SqlTable]) -> bool:
-        with self._reading(table) as (database, plan):
+        with self.reading(table) as (database, plan):
             source = database.source(plan.relation, self.source.window(self.source.start_date))
             return any(database.is_collated(source, each) for each in plan.columns if each.name in plan.key)
 
@@ -114,7 +119,7 @@ class SqlReader(WindowReader):
         self, table: Table[SqlTable], window: Window, keys: pa.RecordBatch, texts: Sequence[str]
     ) -> dict[int, tuple[str, ...]]:
         respelled: dict[int, tuple[str, ...]] = {}
-        with self._reading(table) as (database, plan):
+        with self.reading(table) as (database, plan):
             source = database.source(plan.relation, window)
             for start in range(0, len(keys), _KEYS_AT_ONCE):
                 asked = keys.slice(start, _KEYS_AT_ONCE).to_pylist()
@@ -133,23 +138,39 @@ class SqlReader(WindowReader):
             self._in_snapshot = False
             self._end_transaction()
 
+    @property
+    def database(self) -> Database:
+        if self._database is None:
+            config = self.source.config
+            self._database = open_database(config.url.resolve(), self.source.project, config.isolation)
+        return self._database
+
+    def forget(self, table: Table[SqlTable]) -> None:
+        """The table's next read looks up its columns again."""
+        self._plans.pop(table.name, None)
+
+    def change_log(self) -> ChangeLog:
+        if self._change_log is None and self.database.change_log:
+            self._change_log = pkgutil.resolve_name(self.database.change_log)(self)
+        return self._change_log or super().change_log()
+
     def close(self) -> None:
+        if self._change_log:
+            self._change_log.close()
         if self._database:
             self._database.close()
 
     @contextmanager
-    def _reading(self, table: Table[SqlTable]) -> Iterator[tuple[Database, _Plan]]:
-        config = self.source.config
-        if self._database is None:
-            self._database = open_database(config.url.resolve(), self.source.project, config.isolation)
-        with self._database.translating_errors(str(table)):
-            self._database.connection  # noqa: B018 - it reports a refusal more clearly than a bulk driver
-            self._database.begin()
+    def reading(self, table: Table[SqlTable]) -> Iterator[tuple[Database, Plan]]:
+        database = self.database
+        with database.translating_errors(str(table)):
+            database.connection  # noqa: B018 - it reports a refusal more clearly than a bulk driver
+            database.begin()
             if table.name not in self._plans:
-                self._plans[table.name] = self._plan(self._database, table)
+                self._plans[table.name] = self._plan(database, table)
             plan = self._plans[table.name]
-            self._database.apply_row_security(plan.relation, accepted=table.config.accept_row_security)
-            yield self._database, plan
+            database.apply_row_security(plan.relation, accepted=table.config.accept_row_security)
+            yield database, plan
         if not self._in_snapshot:
             self._end_transaction()
 
@@ -159,7 +180,7 @@ class SqlReader(WindowReader):
             with suppress(LakehouseError), self._database.translating_errors(self.source.name):
                 self._database.end()
 
-    def _plan(self, database: Database, table: Table[SqlTable]) -> _Plan:
+    def _plan(self, database: Database, table: Table[SqlTable]) -> Plan:
         config = table.config
         relation = self._relation(database, table)
         if not (config.query or config.select):
@@ -193,7 +214,7 @@ class SqlReader(WindowReader):
             own_rows = database.own_rows(relation, self._listed(database), key, config.inherited_rows)
         own_types = self.source.config.types
         selected = [each.mapped(own_types) for each in columns.values() if each.name in chosen]
-        return _Plan(relation, selected, cursor, own_rows, key)
+        return Plan(relation, selected, cursor, own_rows, key)
 
     def _relation(self, database: Database, table: Table[SqlTable]) -> Relation:
         if table.config.query:

@@ -1,0 +1,44 @@
+"""The options that databases share, whether they speak SQL or not."""
+
+from typing import Literal, Self
+
+from pydantic import PrivateAttr, model_validator
+
+from lakehouse.config.sources.base import SourceConfig, TableOptions
+from lakehouse.config.table import Capture, TableConfig
+
+
+class DatabaseTable(TableConfig):
+    _is_captured: bool = PrivateAttr(False)
+
+    @property
+    def is_captured(self) -> bool:
+        return self._is_captured
+
+    @property
+    def capture(self) -> Capture:
+        return Capture.LOG if self._is_captured else super().capture
+
+    def capture_fault(self) -> str | None:
+        """Why the table cannot be read from a log."""
+        if not self.key:
+            return "needs a `key`, by which the log names a row"
+        if self.holds_everything or not (self.load is None or self.load.needs_key):
+            return "takes a `load` of merge, scd0 or scd2, and no `full`"
+        return "needs no `sweep`, since the log has every deletion" if self.sweep else None
+
+
+class DatabaseSource(SourceConfig[TableOptions]):
+    runs_user_code = False
+
+    capture: Literal["query", "log"] = "query"
+    """With `log`: reads every change from the database's own log, and not by querying its tables."""
+
+    @model_validator(mode="after")
+    def _mark_tables(self) -> Self:
+        for name, table in self.tables.items() if self.capture == "log" else ():
+            assert isinstance(table, DatabaseTable)
+            if fault := table.capture_fault():
+                raise ValueError(f"{name}: with `capture: log`, a table {fault}")
+            table._is_captured = True
+        return self

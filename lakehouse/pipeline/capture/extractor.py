@@ -1,0 +1,76 @@
+"""Extracts the tables of a database with `capture: log`."""
+
+import json
+from collections.abc import Mapping
+from datetime import date
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from lakehouse.config.days import days_between
+from lakehouse.config.project import Table
+from lakehouse.errors import LakehouseError
+from lakehouse.lake.lake import Lake
+from lakehouse.lake.log_record import Captured, LogRecord
+from lakehouse.lake.manifest import RawManifest
+from lakehouse.lake.races import despite_races
+from lakehouse.lake.raw_day import RawDay
+from lakehouse.pipeline.capture.reading import LogReading
+from lakehouse.pipeline.capture.table_changes import REQUESTED
+from lakehouse.pipeline.extract.extractor import BatchListener
+from lakehouse.pipeline.extract.log import LogExtractor
+from lakehouse.pipeline.extract.pending_rows import PendingRows
+from lakehouse.privacy import audit
+from lakehouse.sources.reader import Reader
+
+# One table's extractor reads the log for all. Each raises its own table's error.
+_errors: WeakKeyDictionary[Reader, dict[Table[Any], LakehouseError]] = WeakKeyDictionary()
+
+
+class CaptureExtractor(LogExtractor):
+    """A change is filed under the day of its commit, unless a later day has changes or that day is sealed."""
+
+    _reading: LogReading
+
+    def extract(self, raw: RawDay, listener: BatchListener) -> RawManifest:
+        manifest = super().extract(raw, listener)
+        if error := _errors.get(self.reader, {}).get(self.table):
+            raise error
+        return manifest
+
+    def due_days(self, manifests: Mapping[date, RawManifest]) -> set[date]:
+        today = self.table.source.project.today()
+        read = [day for day, manifest in manifests.items() if manifest.log and manifest.log.commit]
+        return super().due_days(manifests) | set(days_between(max(read, default=today), today)) - {*manifests}
+
+    def _takes_past_changes(self, day: date, record: LogRecord) -> bool:
+        return self._is_present(day) or json.loads(record.document.log.position) is not None
+
+    def _read(self, start: Any, day: date, pending: PendingRows) -> tuple[Any, dict[str, object]]:
+        source = self.table.source
+        reading = self._reading = LogReading(self.reader.change_log(), self.lake, pending, start)
+        before = source.window(day).end if day < source.project.today() else None
+        reading.read(before, may_snapshot=self._is_present(day))
+        _errors[self.reader] = reading.errors
+        captured = {table.name: each.known for table, each in reading.tables.items() if each.known}
+        is_same = captured == pending.record.document.captured
+        return reading.position, {} if is_same else {"captured": captured}
+
+    def _acknowledge(self, position: Any) -> None:
+        for table, reason in self._reading.reloaded.items():
+            audit.record(self.lake.store, "refresh", table, f"a new snapshot: {reason}")
+        self._remarks += tuple(self._reading.remarks())
+        self.reader.change_log().acknowledge(position)
+
+
+def request_snapshot(lake: Lake, table: Table[Any]) -> None:
+    """The next run of today reads the table whole, and accepts whatever it finds."""
+    despite_races(partial(_request_snapshot, lake, table))
+
+
+def _request_snapshot(lake: Lake, table: Table[Any]) -> None:
+    record = LogRecord(lake.store, table.log)
+    captured = record.document.captured
+    known = captured.get(table.name, Captured()).model_copy(update={"outdated": REQUESTED})
+    log = record.next_position(record.document.log.position)
+    record.write(log=log, captured=captured | {table.name: known})

@@ -1,0 +1,126 @@
+"""One read of a database's log: the changes since the position, and the snapshots that are due."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from lakehouse.config.project import Table
+from lakehouse.errors import EmptyTableError, LakehouseError, MissingTableError, SetupError, TransientError
+from lakehouse.lake.lake import Lake
+from lakehouse.pipeline.capture.table_changes import REQUESTED, TableChanges
+from lakehouse.pipeline.extract.pending_rows import PendingRows
+from lakehouse.sources.capture.change_log import (
+    Changed,
+    ChangeLog,
+    Outdated,
+    Position,
+    PositionLostError,
+    Reached,
+    Truncated,
+)
+
+_MOST_SNAPSHOTS = 3
+
+
+class LogReading:
+    """Whatever it reads is committed together, and leaves all the tables at one position."""
+
+    def __init__(self, log: ChangeLog, lake: Lake, pending: PendingRows, start: Position | None) -> None:
+        self._log, self._pending = log, pending
+        self.position = log.last_position = start
+        self.tables = {
+            each.table: TableChanges(each, lake, pending.record) for each in pending.tables.values()
+        }
+        self.errors: dict[Table[Any], LakehouseError] = {}
+        """Of the tables that cannot be read. The others go on."""
+        self.reloaded: dict[Table[Any], str] = {}
+        """Why each table that had rows has had a new snapshot."""
+        self._is_lost = start is None
+
+    def read(self, before: datetime | None, *, may_snapshot: bool) -> None:
+        """A snapshot shows the present, so one that is due makes the read go on past `before`."""
+        for table, changes in self.tables.items():
+            try:
+                changes.compare(self._log)
+            except MissingTableError as error:
+                self._give_up(table, error, "it was missing for a time")
+        self._follow(None, before)
+        for _ in range(_MOST_SNAPSHOTS):
+            if not (may_snapshot and (due := self._ready(self._due))):
+                return
+            self._take_snapshot(due)
+            self._follow(None, None)  # Some servers' snapshots are a little ahead of their position.
+        for table in self._due:
+            reason = self.tables[table].outdated
+            self.errors[table] = TransientError(f"{table} is out of date after each snapshot: {reason}.")
+
+    def remarks(self) -> Iterator[str]:
+        by_reason = defaultdict(list)
+        for table, reason in self.reloaded.items():
+            by_reason[reason].append(table.name)
+        for reason, names in by_reason.items():
+            yield f"Took a new snapshot of {', '.join(names)}: {reason}."
+        for table in self._due:
+            yield f"{table.name} waits for a run of today, to take a snapshot: {self.tables[table].outdated}."
+
+    @property
+    def _due(self) -> list[Table[Any]]:
+        return [table for table, each in self.tables.items() if each.outdated and table not in self.errors]
+
+    def _give_up(self, table: Table[Any], error: LakehouseError, reason: str) -> None:
+        self.errors[table] = error
+        self.tables[table].stop_following(reason)
+
+    def _ready(self, due: list[Table[Any]]) -> list[Table[Any]]:
+        """Those that the server is ready for. With no position to keep moving, it is all or none."""
+        if not (due and (problems := self._log.problems(due))):
+            return due
+        if self._is_lost:
+            raise SetupError(" ".join(problems))
+        for table in due:
+            if problems := self._log.problems([table]):
+                self._give_up(table, SetupError(" ".join(problems)), self.tables[table].outdated)
+        return self._due
+
+    def _follow(self, end: Position | None, before: datetime | None) -> None:
+        if self._is_lost:
+            return
+        followed = [table for table, each in self.tables.items() if each.is_followed]
+        try:
+            for event in self._log.changes(followed, self.position, end, before):
+                match event:
+                    case Changed(table, rows):
+                        self._pending.add(table.name, rows)
+                    case Truncated(table, at):
+                        self.tables[table].truncate(at)
+                    case Outdated(table, reason):
+                        self.tables[table].outdate(reason)
+                    case Reached(position):
+                        self.position = position
+        except PositionLostError as error:
+            self._pending.record.require_current()  # Another run may have moved the server on.
+            self._is_lost = True
+            for each in self.tables.values():
+                each.stop_following(f"the log has a gap: {str(error).rstrip('.')}")
+        self._pending.flush()
+        for each in self.tables.values():
+            each.note_incomplete_rows()
+
+    def _take_snapshot(self, due: list[Table[Any]]) -> None:
+        is_first = self._is_lost
+        with self._log.snapshot(due, is_first=is_first) as snapshot:
+            self._follow(snapshot.position, None)
+            if self._is_lost and not is_first:
+                return
+            self.position, self._is_lost = snapshot.position, False
+            self._log.last_position = snapshot.position
+            for table in due:
+                changes = self.tables[table]
+                reason = changes.outdated if changes.known else None
+                try:
+                    changes.take_snapshot(self._log, snapshot.at)
+                except EmptyTableError as error:
+                    self._give_up(table, error, changes.outdated)
+                else:
+                    self.reloaded |= {table: reason} if reason and reason != REQUESTED else {}

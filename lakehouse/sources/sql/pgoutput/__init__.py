@@ -1,0 +1,1 @@
+"""Postgres's change log, read through its built-in `pgoutput` plugin."""
