@@ -4,7 +4,7 @@ from datetime import date
 from typing import Any
 
 from lakehouse.config.project import Table
-from lakehouse.core.columns.schema import FlatTable
+from lakehouse.core.columns.schema import Alterations, FlatTable
 from lakehouse.errors import SetupError
 from lakehouse.lake.manifest import Versioned
 from lakehouse.lake.store import Store
@@ -19,6 +19,12 @@ class _Document(Versioned):
     """Set while rows are moving out of the former first day."""
     former_first_days: dict[date, int] = {}
     """For each, its first raw revision that is without the rows of earlier days."""
+    source_columns: dict[str, str] | None = None
+    """A database's columns and their types, as they were when it was last read."""
+    unreported: str = ""
+    """A change of those that no run has told of yet."""
+    needs_fill: bool = False
+    """Those have changed, and the rows that were stored before have yet to be read again."""
     needs_rebuild: bool = False
     """The columns have changed in a way that the published days have yet to follow."""
     retired: dict[str, tuple[str, ...]] = {}
@@ -83,7 +89,48 @@ class TableRecord:
     def retired(self) -> dict[str, tuple[str, ...]]:
         return self._document.retired
 
-    def replace(self, tables: tuple[FlatTable, ...]) -> None:
+    @property
+    def alterations(self) -> Alterations | None:
+        return self.tables[0].alterations if self.tables else None
+
+    @property
+    def source_columns(self) -> dict[str, str] | None:
+        return self._document.source_columns
+
+    @property
+    def needs_fill(self) -> bool:
+        return self._document.needs_fill
+
+    def follow_source(
+        self,
+        columns: dict[str, str],
+        tables: tuple[FlatTable, ...],
+        change: str = "",
+        *,
+        needs_rebuild: bool = False,
+        needs_fill: bool = False,
+    ) -> None:
+        self.replace(
+            tables,
+            source_columns=columns,
+            unreported=f"{self._document.unreported} {change}".strip(),
+            needs_rebuild=needs_rebuild or self.needs_rebuild,
+            needs_fill=needs_fill or self.needs_fill,
+        )
+
+    @property
+    def unreported(self) -> str:
+        return self._document.unreported
+
+    def take_unreported(self) -> str:
+        if change := self._document.unreported:
+            self._write(unreported="")
+        return change
+
+    def finish_fill(self) -> None:
+        self._write(needs_fill=False)
+
+    def replace(self, tables: tuple[FlatTable, ...], **changes: object) -> None:
         """Unlike `save`, this may narrow, rename and drop columns."""
         kept = {(flat.name, each.name) for flat in tables for each in flat.columns}
         former = {(flat.name, each.name) for flat in self.tables for each in flat.columns}
@@ -91,7 +138,7 @@ class TableRecord:
         retired: dict[str, tuple[str, ...]] = {}
         for table, name in sorted(former - kept):
             retired[table] = (*retired.get(table, ()), name)
-        self._write(tables=tables, retired=retired, needs_rebuild=True)
+        self._write(tables=tables, retired=retired, **{"needs_rebuild": True} | changes)
 
     def finish_rebuild(self) -> None:
         self._write(needs_rebuild=False, retired={})

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from datetime import date
+from functools import partial
 from typing import Any
 
 from lakehouse.config.project import Table
@@ -14,14 +15,16 @@ from lakehouse.destinations.sql.warehouse import LoadResult, Warehouse
 from lakehouse.errors import DataError
 from lakehouse.lake.lake import Lake
 from lakehouse.lake.manifest import CleanManifest
+from lakehouse.lake.races import despite_races
 from lakehouse.pipeline.clean.stored_keys import days_without_id_types
 from lakehouse.pipeline.cross_day_checks import CrossDayChecks
 from lakehouse.pipeline.held_back import held_back, unnamed
-from lakehouse.pipeline.outcomes import Checked, Failed, Layer, Loaded, Outcome, Warned
+from lakehouse.pipeline.outcomes import Checked, Failed, Layer, Loaded, Outcome, SchemaChanged, Warned
 from lakehouse.pipeline.repair.rebuild import build_on_raw
 from lakehouse.transform.quality.built_in import duplicate_keys
 
 _SECONDS_BETWEEN_LOADS = 3
+_REKEYED = "`_id` has a second BSON type, so the table was rebuilt with the type in its key."
 
 Published = Mapping[Table[Any], CleanManifest]
 
@@ -72,13 +75,24 @@ class Loader:
         ready, self._ready = self._ready, {}
         self._rebuilt = {}
         rekeyed = [table for table in self._tables if ready and days_without_id_types(self._lake, table)]
-        outcomes = [each for table in rekeyed for each in self._rebuild(table)]
+        records = {table: self._lake.record(table) for table in self._tables}
+        due = {table for tables, _ in ready.values() for table in tables if records[table].needs_rebuild}
+        outcomes = [
+            each for table in self._tables if table in {*rekeyed, *due} for each in self._rebuild(table)
+        ]
+        outcomes += [Warned(str(table), _REKEYED) for table in rekeyed]
         with self._warehouse:
             outcomes += [each for day in ready for each in self._load_day(day, *ready[day])]
             for table in self._tables if is_last else ():
                 outcomes.append(Checked(table, Layer.WAREHOUSE, None, self._cross_checks.freshness(table)))
+        for table in self._tables if is_last else ():
+            if records[table].unreported and (change := despite_races(partial(self._take_change, table))):
+                outcomes.append(SchemaChanged(str(table), change))
         self._loaded_at = time.monotonic()
         return outcomes
+
+    def _take_change(self, table: Table[Any]) -> str:
+        return self._lake.record(table).take_unreported()
 
     def _rebuild(self, table: Table[Any]) -> Iterator[Outcome]:
         """A run reports each day's result once, so the counts wait for `_load_day`."""
@@ -87,9 +101,6 @@ class Loader:
                 self._rebuilt.setdefault(table, outcome.counts)
             elif isinstance(outcome, Failed):
                 yield outcome
-        yield Warned(
-            str(table), "`_id` has a second BSON type, so the table was rebuilt with the type in its key."
-        )
 
     def _load_day(self, day: date, tables: Sequence[Table[Any]], published: Published) -> Iterator[Outcome]:
         try:

@@ -57,6 +57,11 @@ class Warned:
 
 
 @dataclass(frozen=True)
+class SchemaChanged(Warned):
+    """The source's columns have changed. A run says so once, and it is an alert too."""
+
+
+@dataclass(frozen=True)
 class Checked:
     table: Table[Any]
     layer: Layer

@@ -19,7 +19,7 @@ from lakehouse.hiding import without_causes, without_values
 from lakehouse.lake.lake import open_lake
 from lakehouse.lake.manifest import CheckResult
 from lakehouse.lake.run_log import Caller, Check, Failure, Run, RunLog, Status
-from lakehouse.pipeline.outcomes import Checked, Cleaned, Extracted, Failed, Layer, Loaded
+from lakehouse.pipeline.outcomes import Checked, Cleaned, Extracted, Failed, Layer, Loaded, SchemaChanged
 
 KILLED = "The run's process was killed. What it had not committed is still due."
 _LONGEST_ERROR = 2000
@@ -93,6 +93,8 @@ class Recorder:
             case Failed(subject, day, message):
                 named = next((each for each in self.tables if str(each) == subject), None)
                 self._failed[subject, day] = _shortened(without_values(message, named))
+            case SchemaChanged(subject, message):
+                self._checks[subject, "schema_change", self.tables[0].source.project.today()] = message
             case Checked(table=table, day=date() as day, result=result):
                 if result.outcome in ("failed", "could not run") and not blocks(outcome.table, result):
                     self._checks[str(table), result.name, day] = check_summary(outcome.table, result)

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from lakehouse.config.project import Source, Table
+from lakehouse.config.table import Capture
 from lakehouse.core.redaction import redact
 from lakehouse.destinations.sql.early_load import EarlyLoad
 from lakehouse.destinations.sql.warehouse import open_warehouse
@@ -28,6 +29,7 @@ from lakehouse.pipeline.held_back import held_back
 from lakehouse.pipeline.loading import Loader
 from lakehouse.pipeline.outcomes import Checked, Cleaned, Extracted, Failed, Layer, Outcome, Warned
 from lakehouse.pipeline.repair.automatic import AutomaticRepairs
+from lakehouse.pipeline.schema_changes import notice_changes
 from lakehouse.privacy import audit
 from lakehouse.sources.reader import open_reader
 
@@ -66,6 +68,7 @@ class SourceRun:
         self._failed_days: set[date] = set()
         self._tables_read: set[Table[Any]] = set()
         self._emptied: set[tuple[Table[Any], date]] = set()
+        self._described: set[Table[Any]] = set()
         self._missing: set[Table[Any]] = set()
         self._held_back: dict[date, set[Table[Any]]] = {}
         self.stopped_by: Table[Any] | None = None
@@ -140,6 +143,13 @@ class SourceRun:
         layers = self._layers[table]
         outcomes: list[Outcome] = []
         try:
+            if (
+                Layer.RAW in layers
+                and table not in self._described
+                and self._asks_source(table, day, options)
+            ):
+                notice_changes(table, self._lake, self._reader)
+                self._described.add(table)
             # The clean manifest is read before the raw one, so a stale raw day cannot win the clean commit.
             with closing(DayCleaning(self._lake, table, day, self._warehouse.limits, early)) as cleaning:
                 with self._lake.raw(table, day) as raw:
@@ -163,6 +173,12 @@ class SourceRun:
             self.stopped_by = table
             raise
         return outcomes
+
+    def _asks_source(self, table: Table[Any], day: date, options: ExtractOptions) -> bool:
+        if table.config.capture is not Capture.WINDOW:
+            return options.closing or day == self._source.project.today()
+        held = self._lake.raw(table, day).manifest
+        return options.refresh or held is None or held.state != "sealed"
 
     def _extract(
         self, table: Table[Any], raw: RawDay, options: ExtractOptions, cleaning: DayCleaning

@@ -202,7 +202,7 @@ class RenameCheck:
             if is_familiar or any(_resembles(path, name) for name in names)
         }
         self._policy.change(lambda old: _with_stopped(old, named))
-        return _explain(self._table, suspects, list(named), bool(header))
+        return explain_suspects(self._table, suspects, list(named), bool(header))
 
 
 def _with_parents(paths: Iterable[Path]) -> list[Path]:
@@ -229,7 +229,7 @@ def _is_repeat_or_address(column: str, reference: str) -> bool:
     return loose_name([stem]) == loose_name([reference]) or bool(re.search(r"\w@\w", column))
 
 
-def _explain(
+def explain_suspects(
     table: Table[Any], suspects: Mapping[Path, set[str]], named: list[Path], has_header: bool
 ) -> str:
     lacking = sorted(set().union(*suspects.values()))

@@ -57,6 +57,10 @@ class Reader(ABC):
         kind = "files" if wanted.file else "sql"
         raise SetupError(f"`wait_for` needs a source of type {kind}. Name one as its `source`.")
 
+    def columns(self, table: Table[Any]) -> dict[str, str] | None:
+        """The columns that every row now has, with their types. None if the source has no fixed ones."""
+        return None
+
     def has_collated_key(self, table: Table[Any]) -> bool:
         """Whether the source's collation may take two texts, such as `abc` and `ABC`, for one key."""
         return False

@@ -1,8 +1,10 @@
 """Casts a field's values to a column's type, and reports those that fail."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
+from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -44,6 +46,22 @@ def cast_to(values: Values, to: ColumnType, parser: Parser, *, finite_only: bool
         is_cut = to_mask(pc.match_substring_regex(values.array, parsing.BEYOND_MICROSECONDS)) & present(array)
         shortened = is_cut if is_cut.any() else None
     return Cast(array, failures, shortened)
+
+
+def convert(values: Values, to: ColumnType, zone: ZoneInfo) -> Cast:
+    """Casts as a database does when it alters a column: a time becomes its date, and numbers round."""
+    parser = Parser(zone, lenient=True)
+    if to.kind is Kind.DATE:
+        moments = cast_to(values, types.TIMESTAMP, parser)
+        return Cast(moments.array.cast(pa.date32()), moments.failures)
+    if to.is_number and pa.types.is_boolean(values.array.type):
+        values = Values(values.array.cast(pa.int64()), types.BIGINT)
+    elif to.kind in (Kind.BIGINT, Kind.DECIMAL) and getattr(values.tag, "is_number", False):
+        with suppress(pa.ArrowInvalid):  # Such as NaN, or too many digits.
+            exact = values.text().cast(pa.decimal256(76, 38))
+            rounded = pc.round(exact, to.scale, round_mode="half_towards_infinity")
+            return Cast(rounded.cast(to.arrow()))
+    return cast_to(values, to, parser)
 
 
 def _convert(values: Values, to: ColumnType, parser: Parser) -> pa.Array:

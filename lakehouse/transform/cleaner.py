@@ -152,7 +152,8 @@ class Cleaner:
         if RAW_FILE in batch.schema.names:
             top[names.FILE] = batch.column(RAW_FILE).cast(pa.string()).filter(accepted)
         if self.table.load is LoadMode.SCD2:
-            top[names.ROW_HASH] = row_hashes(flat_tables, arrays, self.cursor.name if self.cursor else None)
+            cursor = self.cursor.name if self.cursor else None
+            top[names.ROW_HASH] = row_hashes(flat_tables, arrays, cursor, self._unpacker.data(batch).schema)
         batches = {
             flat.name: _assemble(self.columns(flat), arrays[flat.name])
             for flat in flat_tables
@@ -215,7 +216,13 @@ class Cleaner:
 
     def _drifted(self, typed: TypedField, cast: Cast, alternatives: list[Values], label: str) -> Mask | None:
         """Counts the cast failures, and returns the rows whose value is to be kept as written."""
-        if typed.type == types.TEXT and not typed.declared and len(typed.bson_types) < 2:
+        if typed.is_retyped and typed not in self.key and all(map(typed.is_former, alternatives)):
+            return cast.failures
+        if (
+            typed.type == types.TEXT
+            and not (typed.declared or typed.is_retyped)
+            and len(typed.bson_types) < 2
+        ):
             for values in alternatives:
                 if values.tag not in (types.TEXT, Reading.STRING, Reading.UNTYPED):
                     self._count(

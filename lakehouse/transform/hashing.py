@@ -7,9 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakehouse.core.columns.names import PARENT_ID, ROW_ID
-from lakehouse.core.columns.schema import FlatTable
+from lakehouse.core.columns.row_hash import BLANK, TYPE_WIDTH, VALUE_WIDTH
+from lakehouse.core.columns.schema import FieldPath, FlatTable
 from lakehouse.core.columns.types import TEXT
-from lakehouse.transform.values import map_values, plain_values
+from lakehouse.transform.values import map_values, plain_values, stated_type
 
 
 def canonical_text(array: pa.Array) -> pa.Array:
@@ -49,28 +50,53 @@ def numeric_keys(array: pa.Array) -> pa.Array:
 
 
 def row_hashes(
-    tables: tuple[FlatTable, ...], arrays: dict[str, dict[str, pa.Array]], cursor: str | None
+    tables: tuple[FlatTable, ...],
+    arrays: dict[str, dict[str, pa.Array]],
+    cursor: str | None,
+    raw: pa.Schema | None = None,
 ) -> pa.Array:
-    """A hash of each top-level row with all its children, leaving the cursor out."""
+    """A hash of each top-level row with all its children, leaving the cursor out.
 
-    def describe(table: FlatTable) -> pa.Array:
+    With `raw`, the rows' schema in raw, it has the parts that `row_hash.py` describes.
+    """
+    altered = tables[0].alterations.columns if tables[0].alterations and raw else ()
+
+    def part_of(path: FieldPath) -> str | None:
+        return path[0] if path[0] in altered else None
+
+    def describe(table: FlatTable, part: str | None) -> pa.Array:
         held = arrays[table.name]
         ignored = {column.path for column in table.columns if table.parent is None and column.name == cursor}
         content = {
             column.name: held[column.name]
             for column in table.columns
             if column.role != "numeric_key" and column.path not in ignored and column.name in held
+            if part_of(column.path) == part
         }
         row_ids = held[ROW_ID].to_numpy()
         for child in tables:
-            if child.parent == table.name and child.name in arrays:
+            if child.parent == table.name and child.name in arrays and part_of(child.path) == part:
                 parent_ids = arrays[child.name][PARENT_ID].to_numpy()
                 offsets = np.append(np.searchsorted(parent_ids, row_ids), len(parent_ids)).astype(np.int32)
-                elements = pc.binary_join_element_wise("(", describe(child), ")", "")
+                elements = pc.binary_join_element_wise("(", describe(child, part), ")", "")
                 no_children = pa.array(np.diff(offsets) == 0)
                 content[f"[{child.name}]"] = pc.binary_join(
                     pa.ListArray.from_arrays(offsets, elements, mask=no_children), ""
                 )
         return describe_rows(content, len(row_ids))
 
-    return pa.array([digest.hex() for digest in digests(describe(tables[0]))], pa.string())
+    parts = [pa.array([digest.hex() for digest in digests(describe(tables[0], None))], pa.string())]
+    for name in altered:
+        stated = _short_hash(
+            f"of {stated_type(raw.field(name))}" if raw and name in raw.names else "", TYPE_WIDTH
+        )
+        values = describe(tables[0], name).dictionary_encode()  # A new column is mostly its default.
+        hashed = pa.array(
+            (_short_hash(each, VALUE_WIDTH) for each in values.dictionary.to_pylist()), pa.string()
+        )
+        parts += [stated, hashed.take(values.indices)]
+    return pc.ascii_rtrim(pc.binary_join_element_wise(*parts, ""), BLANK) if altered else parts[0]
+
+
+def _short_hash(text: str, width: int) -> str:
+    return hashlib.md5(text.encode(), usedforsecurity=False).hexdigest()[:width] if text else BLANK * width

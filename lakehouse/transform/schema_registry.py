@@ -70,6 +70,7 @@ class SchemaRegistry:
         self.decoder = DocumentDecoder(self.rules, from_doubles=table.source.config.holds_bson)
         self.has_tombstones = table.config.has_tombstones
         self.has_as_of = False
+        self.alterations = recorded[0].alterations if recorded else None
         self.top = RegisteredTable(table.name, (), None, exists=True)
         self.tables: dict[FieldPath, RegisteredTable] = {(): self.top}
         for flat in recorded:
@@ -83,6 +84,7 @@ class SchemaRegistry:
                 path=each.path,
                 parent=each.parent.name if each.parent else None,
                 columns=tuple(each.columns()),
+                alterations=None if each.parent else self.alterations,
             )
             for each in self.tables.values()
             if each.exists
@@ -177,6 +179,7 @@ class SchemaRegistry:
                 digits=column.digits,
                 spelling=column.spelling,
                 is_recorded=True,
+                is_retyped=column.is_retyped,
                 bson_types=column.bson_types,
                 key_format=None if column.key_format is None else frozenset(column.key_format),
             )

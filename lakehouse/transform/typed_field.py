@@ -18,7 +18,7 @@ from lakehouse.core.columns.raw import Reading
 from lakehouse.core.columns.schema import Column, FieldPath
 from lakehouse.core.columns.types import ColumnType, Kind
 from lakehouse.transform import key_format
-from lakehouse.transform.casting import Cast, cast_to
+from lakehouse.transform.casting import Cast, cast_to, convert
 from lakehouse.transform.inference import Profile, profile, profile_numbers, profile_of_column
 from lakehouse.transform.locale_formats import LocaleNormalizer, numbers
 from lakehouse.transform.parsing import Parser, has_only_digits
@@ -50,6 +50,7 @@ class TypedField:
     is_key: bool = False
     key_format: frozenset[str] | None = frozenset()
     bson_types: tuple[str, ...] = ()
+    is_retyped: bool = False
     zone: ZoneInfo | None = None
     """That of values without one, if not the project's."""
 
@@ -60,7 +61,7 @@ class TypedField:
     @property
     def is_inferred_key(self) -> bool:
         """Whether inference could merge keys. One with a field for its BSON type is text, and cannot."""
-        return self.is_key and not self.declared and len(self.bson_types) < 2
+        return self.is_key and not (self.declared or self.is_retyped) and len(self.bson_types) < 2
 
     @property
     def is_loosely_typed(self) -> bool:
@@ -84,6 +85,7 @@ class TypedField:
             spelling=self.spelling,
             key_format=None if self.key_format is None else tuple(sorted(self.key_format)),
             bson_types=self.bson_types,
+            is_retyped=self.is_retyped,
         )
 
     def absorb(self, alternatives: list[Values]) -> Cast | None:
@@ -98,7 +100,7 @@ class TypedField:
             failures = [
                 values.filter(each.failures)
                 for values, each in zip(readable, casts, strict=True)
-                if each.failures is not None
+                if each.failures is not None and not (self.is_retyped and values.tag is not Reading.NUMBER)
             ]
             if self.declared or not failures or (needed := self._type_for(self.type, failures)) == self.type:
                 break
@@ -128,12 +130,23 @@ class TypedField:
         """Casts the values to the current type, which stays as it is."""
         return _combine([self._cast(self._without_locale(values)) for values in alternatives])
 
+    def is_former(self, values: Values) -> bool:
+        """Whether the values are from before the source changed their column's type."""
+        is_same = values.tag == self.type or (
+            values.tag is Reading.NUMBER and self.type and self.type.is_number
+        )
+        return self.is_retyped and not is_same
+
     def _cast(self, values: Values) -> Cast:
+        if self.type and self.is_former(values):
+            return convert(values, self.type, self.table.source.project.zone)
         parser = Parser(self.zone or self.table.source.project.zone, lenient=self.declared)
         return cast_to(values, self.type or types.TEXT, parser, finite_only=self.limits.finite_numbers_only)
 
     def normalize(self, values: Values) -> Values:
         """The values without locale formats, except a key's numbers: as a key, `1,000` is not `1000`."""
+        if self.is_former(values) and self.type and self.type.precision == types.MAX_PRECISION:
+            return Values(values.text(), Reading.NUMBER)  # So that the scale widens, and nothing is rounded.
         is_exact = self.is_inferred_key and not self.is_loosely_typed and values.tag is Reading.UNTYPED
         if not (is_exact and self._may_be_numbers(values.array)):
             return self._without_locale(values)

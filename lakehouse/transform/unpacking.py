@@ -1,5 +1,6 @@
 """A raw batch to flat rows, through the table's own `transform` function if it has one."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -42,12 +43,16 @@ class Unpacker:
     def __init__(self, table: Table[Any], schema_registry: SchemaRegistry) -> None:
         self._rules = schema_registry.rules
         self._decoder = schema_registry.decoder
+        self._read_as = schema_registry.alterations.read_as if schema_registry.alterations else {}
         self._sweeps = bool(table.config.sweep)
         reference = table.config.transform
         self._transform = load_function(reference, table.source.project.folder) if reference else None
 
+    def data(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        return with_present_names(without_bookkeeping(batch), self._read_as)
+
     def unpack(self, batch: pa.RecordBatch) -> Unpacked:
-        data = without_bookkeeping(batch)
+        data = self.data(batch)
         if RAW_SWEPT in batch.schema.names:  # Made from clean rows, so they have been transformed already.
             ignored = (
                 [] if self._sweeps or RAW_RESPELLED in batch.schema.names else list(range(batch.num_rows))
@@ -107,6 +112,16 @@ def _restore_time_tags(top: FlatRows, data: pa.RecordBatch) -> None:
             for index, values in enumerate(alternatives):
                 if values.is_text and not pc.equal(values.array, given).false_count:
                     alternatives[index] = Values(values.array, tag)
+
+
+def with_present_names(batch: pa.RecordBatch, read_as: Mapping[str, str | None]) -> pa.RecordBatch:
+    """Renames or leaves out the columns that the source has renamed or dropped since the rows were stored."""
+    for old, new in read_as.items():
+        if old in (names := batch.schema.names) and new not in names:
+            at = names.index(old)
+            renamed = batch.field(at).with_name(new or old)
+            batch = batch.set_column(at, renamed, batch.column(at)) if new else batch.remove_column(at)
+    return batch
 
 
 def without_bookkeeping(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lakehouse.core.columns import types
-from lakehouse.core.columns.raw import Reading, Tag
+from lakehouse.core.columns.raw import Reading, Tag, tag_of
+from lakehouse.core.columns.schema import ELEMENT
 from lakehouse.core.columns.types import MAX_PRECISION, ColumnType
 
 Mask = NDArray[np.bool_]
@@ -89,6 +90,14 @@ def plain_values(array: pa.Array, string_tag: Tag) -> Values:
     else:
         return Values(map_values(array, str), types.TEXT)
     return _cast_or_text(array, stated)
+
+
+def stated_type(field: pa.Field) -> str:
+    """The type that a database gave a raw column, such as `date` or `text[]`. Empty if it gave none."""
+    if pa.types.is_list(field.type):
+        return stated_type(field.type.value_field) + ELEMENT
+    tag = tag_of(field) or plain_values(pa.nulls(0, field.type), types.TEXT).tag
+    return "" if tag is Reading.STRING else str(tag)
 
 
 def _cast_or_text(array: pa.Array, stated: ColumnType) -> Values:

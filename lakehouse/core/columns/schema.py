@@ -40,6 +40,17 @@ class Column(Record):
     """How its values were written while it was a key. None if it was typed before that was recorded."""
     bson_types: tuple[str, ...] = ()
     """For MongoDB's `_id`, the types that it has had, in the order of their coming."""
+    is_retyped: bool = False
+    """The source has changed its type, so older values are converted."""
+
+
+class Alterations(Record):
+    """What has happened to the columns of a database's table since its first rows were stored."""
+
+    columns: tuple[str, ...] = ()
+    """Those that were added, dropped or retyped. Each has its own part of `_row_hash`, in this order."""
+    read_as: dict[str, str | None] = {}
+    """Columns of older rows, each with its present name, or None if its values are to be left out."""
 
 
 class FlatTable(Record):
@@ -49,6 +60,7 @@ class FlatTable(Record):
     path: FieldPath = ()
     parent: str | None = None
     columns: tuple[Column, ...] = ()
+    alterations: Alterations | None = None
 
 
 def arrow_schema(columns: Iterable[Column]) -> "pa.Schema":

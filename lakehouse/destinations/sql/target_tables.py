@@ -156,6 +156,7 @@ class TargetTables:
         for manifest in manifests:
             held = {column.name for column in manifest.tables[0].columns}
             has_as_of |= names.AS_OF in held
+            has_marks |= self._table.load is LoadMode.SCD2 and bool(manifest.tables[0].alterations)
             has_marks |= has_as_of or names.DELETED in held
             if self._table.load.needs_key and (
                 (key and manifest.key and set(key) != set(manifest.key))

@@ -50,6 +50,8 @@ def _healthy_findings(project: Project, run: Run) -> Iterator[Finding]:
 
 
 def _check_finding(run: Run, check: Check) -> Finding:
+    if check.name == "schema_change":
+        return Finding("drift", check.subject, str(check.day), check.fault, _page(run), happens_once=True)
     kind = _CHECK_KINDS.get(check.name, "warning")
     subject = f"{check.subject} ({check.name})" if kind == "warning" else check.subject
     return Finding(kind, subject, str(check.day or ""), check.fault, _page(run, check.subject, check.day))

@@ -41,6 +41,8 @@ class Finding:
     """None if this part is healthy."""
     page: str = ""
     """A path in the Dagster UI."""
+    happens_once: bool = False
+    """It is no fault that lasts or recurs, so it opens no incident and always gives an alert."""
 
     @property
     def title(self) -> str:
@@ -95,7 +97,9 @@ class AlertState(Versioned):
         wanted = project.settings.alerts.on if project.settings.alerts else ()
         groups: dict[str, dict[str, Finding]] = {}
         for finding in findings:
-            if finding.kind in wanted:
+            if finding.kind in wanted and finding.happens_once:
+                self.outbox.append(_compose([finding], project))
+            elif finding.kind in wanted:
                 groups.setdefault(f"{finding.kind} {finding.subject}", {})[finding.part] = finding
         for name, found in groups.items():
             faults = [finding for finding in found.values() if finding.cause is not None]

@@ -25,7 +25,7 @@ def infer_columns(table: Table[Any], lake: Lake, limits: Limits) -> list[str]:
     record = lake.record(table)
     before, raws = record.tables, [raw for raw in lake.raw_days(table).values() if raw.files]
     while raws:
-        schema_registry = SchemaRegistry(table, (), limits)
+        schema_registry = SchemaRegistry(table, _stated(before), limits)
         with hiding_values([table]):
             passing = _learn(table, lake, limits, raws, schema_registry, before)
         if len(passing) == len(raws):
@@ -33,6 +33,16 @@ def infer_columns(table: Table[Any], lake: Lake, limits: Limits) -> list[str]:
             break
         raws = passing  # A day that cannot be published has no say in the others' columns.
     return list(_differences(before, record.tables))
+
+
+def _stated(tables: tuple[FlatTable, ...]) -> tuple[FlatTable, ...]:
+    """What the days do not imply: the types that a database has changed its columns to."""
+    if not (tables and tables[0].alterations):
+        return ()
+    retyped = [tuple(each for each in flat.columns if each.is_retyped) for flat in tables]
+    return tuple(
+        flat.model_copy(update={"columns": kept}) for flat, kept in zip(tables, retyped, strict=True)
+    )
 
 
 def _learn(

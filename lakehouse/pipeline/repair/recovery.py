@@ -282,6 +282,10 @@ def _recorded_tables(cleans: Iterable[CleanManifest]) -> tuple[FlatTable, ...]:
                 widest = known if known.type != column.type and column.type.widens_to(known.type) else column
                 columns[column.name] = widest.model_copy(update={"digits": max(known.digits, column.digits)})
             flats[flat.name] = FlatTable(
-                name=flat.name, path=flat.path, parent=flat.parent, columns=tuple(columns.values())
+                name=flat.name,
+                path=flat.path,
+                parent=flat.parent,
+                columns=tuple(columns.values()),
+                alterations=flat.alterations,
             )
     return tuple(flats.values())

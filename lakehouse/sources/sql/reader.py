@@ -110,6 +110,14 @@ class SqlReader(WindowReader):
             count = database.count(source, plan.own_rows & database.outside(plan.cursor, EARLIEST))
         return [unmatched_warning(table, count)] if count else []
 
+    def columns(self, table: Table[SqlTable]) -> dict[str, str]:
+        def stated(column: SourceColumn) -> str:
+            is_array = column.base_type.endswith("[]") and not column.as_text
+            return "" if column.tag in (None, Reading.STRING) else f"{column.tag}{'[]' * is_array}"
+
+        with self.reading(table) as (_, plan):
+            return {column.name: stated(column) for column in plan.columns}
+
     def has_collated_key(self, table: Table[SqlTable]) -> bool:
         with self.reading(table) as (database, plan):
             source = database.source(plan.relation, self.source.window(self.source.start_date))

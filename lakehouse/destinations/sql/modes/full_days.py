@@ -73,6 +73,9 @@ class FullDays:
             query += f" AND (_valid_to IS NULL OR _valid_to >= {versions.ranking.in_zone(self._today)})"
         elif versions.is_dated and not self.history.after(versions.day):
             query += " AND _valid_to IS NULL"
+        elif versions.ranking.altered_columns:  # A later day's row may stand in for one that was there.
+            amended = versions.targets.places[Place.TOMBSTONES]
+            query += f" UNION ALL SELECT {listed(self._key)} FROM {amended} WHERE _ds < {self._today}"
         return (
             f"{query} UNION ALL SELECT {listed(self._key)} FROM {versions.former}"
             if versions.former

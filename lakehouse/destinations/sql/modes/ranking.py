@@ -11,6 +11,7 @@ from lakehouse.config.project import Table
 from lakehouse.config.table import LoadMode
 from lakehouse.core.columns.types import TEXT, TIMESTAMPTZ
 from lakehouse.destinations.sql.engines.engine import Engine
+from lakehouse.destinations.sql.modes.amendments import differences, padded
 from lakehouse.destinations.sql.relations import Relation, listed, quote
 from lakehouse.destinations.sql.target_tables import Place, TargetTables
 
@@ -32,13 +33,16 @@ class Ranking:
         self._is_dated_by_cursor = bool(self._cursor_type and self._cursor_type.is_moment)
         self._zone = self.table.source.project.settings.timezone
         self.has_as_of = self.targets.layout.has_as_of
+        may_amend = self.table.load is LoadMode.SCD2 and self.targets.layout.has_marks
+        alterations = self.engine.lake.record(self.table).alterations if may_amend else None
+        self.altered_columns = len(alterations.columns) if alterations else 0
         in_order = not self._cursor or (self._is_dated_by_cursor and not self.table.is_full)
         self._ranks_by_date = self.table.load is LoadMode.SCD2 and in_order
 
     @property
     def follows_dates(self) -> bool:
         """Whether versions rank in the order of their dates, so that each affects only its neighbours."""
-        return self._ranks_by_date and not self.has_as_of
+        return self._ranks_by_date and not (self.has_as_of or self.altered_columns)
 
     def in_zone(self, moment: str) -> str:
         return f"(CAST({moment} AS TIMESTAMP) AT TIME ZONE {self.engine.literal(self._zone)})"
@@ -99,7 +103,7 @@ class Ranking:
             ranked = f"SELECT *, {is_newest} AS _counts FROM {origin}"
         elif self.table.load is LoadMode.SCD2:
             ranked = self._changes(origin)
-            dates = ", _starts, _ends"
+            is_shown, dates = "_counts AND NOT _deleted AND NOT _is_amended", ", _starts, _ends"
         elif not self.targets.layout.has_marks:
             ranked = f"SELECT *, ROW_NUMBER() {self._window()} = 1 AS _counts FROM {origin}"
             is_shown = "_counts"
@@ -134,15 +138,41 @@ class Ranking:
         # With all of a key's history in sight, a deletion that comes first is known to change nothing.
         first = "" if self.follows_dates else "deleted"
         before = f"COALESCE(LAG({content}) {self._window(within=lasts)}, '{first}')"
+        if self.altered_columns:
+            cursor = quote(self._cursor) if self._cursor and not self.table.is_full else "0"
+            same_cursor = f"COALESCE({cursor} = LAG({cursor}) {self._window(within=lasts)}, TRUE)"
+            return self._amended(
+                f"SELECT *, {lasts or 'TRUE'} AND {content} <> {before} AS _differs, "
+                f"{padded(content, self.altered_columns)} AS _now, "
+                f"{padded(before, self.altered_columns)} AS _was, "
+                f"{same_cursor} AS _same_cursor FROM {versions}"
+            )
         changes = f"SELECT *, {lasts or 'TRUE'} AND {content} <> {before} AS _counts FROM {versions}"
-        # Where rank and date can disagree, dates give way, so that a key's periods never overlap.
-        if self.follows_dates:
-            starts = "_valid_from"
-        elif self.table.is_full:
-            starts = f"MAX(_valid_from) {self._window(within='_counts', frame=_EARLIER)}"
-        else:
-            starts = f"MIN(_valid_from) {self._window(within='_counts', frame=_LATER)}"
-        started = f"SELECT *, {starts} AS _starts FROM ({changes}) AS changes"
-        return (
-            f"SELECT *, LEAD(_starts) {self._window(within='_counts')} AS _ends FROM ({started}) AS started"
+        started = f"SELECT *, {self._start('_valid_from')} AS _starts FROM ({changes}) AS changes"
+        ends = f"LEAD(_starts) {self._window(within='_counts')}"
+        return f"SELECT *, {ends} AS _ends, FALSE AS _is_amended FROM ({started}) AS started"
+
+    def _amended(self, compared: str) -> str:
+        """A version that differs only by a change of schema takes over the period of the one before."""
+        amends, _ = differences("_now", "_was", "_same_cursor", self.altered_columns)
+        changes = f"SELECT *, _differs AS _counts, {amends} AS _amends FROM ({compared}) AS compared"
+        own_start = self._start("CASE WHEN NOT _amends THEN _valid_from END")
+        dated = (
+            f"SELECT *, CASE WHEN NOT _amends THEN {own_start} END AS _own_start FROM ({changes}) AS changes"
         )
+        start = f"MAX(_own_start) {self._window(within='_counts', frame=_EARLIER)}"
+        started, following = (
+            f"SELECT *, {start} AS _starts FROM ({dated}) AS dated",
+            self._window(within="_counts"),
+        )
+        return (
+            f"SELECT *, LEAD(_starts) {following} AS _ends, "
+            f"COALESCE(LEAD(_amends) {following}, FALSE) AS _is_amended FROM ({started}) AS started"
+        )
+
+    def _start(self, date: str) -> str:
+        """Where rank and date can disagree, dates give way, so that a key's periods never overlap."""
+        if self.follows_dates:
+            return date
+        pick, frame = ("MAX", _EARLIER) if self.table.is_full else ("MIN", _LATER)
+        return f"{pick}({date}) {self._window(within='_counts', frame=frame)}"
