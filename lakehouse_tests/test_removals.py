@@ -31,6 +31,7 @@ REMOVALS = {
     "A published day supersedes the rows, and is no older than the one that was loaded": """
         destinations/sql/modes/keyed.py:load_keyed destinations/sql/modes/merge_plan.py:make_room
         destinations/sql/modes/keyless.py:append destinations/sql/modes/keyless.py:replace
+        destinations/sql/records.py:continue_load
     """,
     "The table is filled again in the same transaction, and clean has every day that it held": """
         destinations/sql/table_load.py:_take_over destinations/sql/table_load.py:_empty

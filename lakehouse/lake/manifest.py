@@ -137,6 +137,8 @@ class RawManifest(Manifest):
     """How many of the table's erasures these rows are known to have been through."""
     log: LogPosition | None = None
     """For a log: the day has all its changes up to here."""
+    versions: tuple[str, ...] = ()
+    """The last few versions since rows were only added. It counts only if it ends with this `version`."""
 
     @property
     def version(self) -> str:
@@ -179,6 +181,8 @@ class CleanTable(FlatTable):
     files: tuple[DataFile, ...] = ()
     widths: dict[str, int] = {}
     """The longest value of each text, JSON and binary column, in bytes."""
+    read: int = 0
+    """How many row ids the day has used, those of rejected rows included."""
 
     @property
     def rows(self) -> int:
@@ -212,6 +216,17 @@ class CleanManifest(Manifest):
     profile: dict[str, ColumnProfile] = {}
     sensitive: tuple[str, ...] = ()
     """The fields whose values it was written without."""
+    grew_from: dict[str, tuple[int, ...]] = {}
+    """Recent versions to which rows have only been added, each with the rows of its `tables`."""
+
+    @property
+    def layout(self) -> object:
+        """Equal for manifests whose files can be loaded as one."""
+        tables = [
+            (flat.name, [(column.name, column.type, column.role) for column in flat.columns])
+            for flat in self.tables
+        ]
+        return self.captured, self.key, self.cursor, tables
 
     @property
     def rejected(self) -> int:

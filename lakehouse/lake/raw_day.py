@@ -11,6 +11,7 @@ from lakehouse.config.days import ONE_DAY, Window
 from lakehouse.config.project import Table
 from lakehouse.config.table import Capture
 from lakehouse.errors import ConflictError
+from lakehouse.lake.compaction import compacted
 from lakehouse.lake.manifest import (
     MANIFEST_NAME,
     DataFile,
@@ -20,10 +21,13 @@ from lakehouse.lake.manifest import (
     RawState,
     checksums,
     day_folder,
+    raw_version,
 )
 from lakehouse.lake.orphans import describe_columns, describe_files, describe_inputs
 from lakehouse.lake.partition import Partition
 from lakehouse.lake.store import Store
+
+_VERSIONS_KEPT = 64
 
 
 class RawDay(Partition[RawManifest]):
@@ -82,6 +86,13 @@ class RawDay(Partition[RawManifest]):
             columns |= writer.columns
         if log:
             columns |= describe_columns(self.store, files[len(self.files) :])
+        versions = current.versions if current and files == current.files else ()
+        if current and current.files and current.files == files[: len(current.files)] != files:
+            if state == "open" and not parsed_with:
+                self.publish_files()
+                files = compacted(self.store, files, self.writer)
+            before = current.versions if current.version in current.versions[-1:] else (current.version,)
+            versions = (*before, raw_version(files, is_captured=True))[-_VERSIONS_KEPT:]
         manifest = RawManifest(
             source=self.table.source.name,
             table=self.table.name,
@@ -97,6 +108,7 @@ class RawDay(Partition[RawManifest]):
             is_rewritten=bool(current and current.is_rewritten),
             former_versions=current.former_versions if current and files == current.files else (),
             erasures=min(self._erasures, current.erasures) if current else self._erasures,
+            versions=versions,
             log=log or (current.log if current else None),
         )
         if (

@@ -27,7 +27,7 @@ def joinable_runs(manifests: Sequence[CleanManifest]) -> Iterator[list[CleanMani
         files = [file for flat in manifest.tables for file in flat.files]
         own_rows, own_size = sum(file.rows for file in files), sum(file.bytes for file in files)
         is_full = rows + own_rows > _MOST_ROWS or size + own_size > _MOST_BYTES
-        if run and (is_full or _shape(manifest) != _shape(run[0])):
+        if run and (is_full or manifest.layout != run[0].layout):
             yield run
             run, rows, size = [], 0, 0
         run.append(manifest)
@@ -45,11 +45,3 @@ def joined(run: Sequence[CleanManifest]) -> CleanManifest:
         for position, flat in enumerate(first.tables)
     )
     return JoinedDays(**dict(first) | {"tables": tables, "files": tables[0].files}, last_ds=others[-1].ds)
-
-
-def _shape(manifest: CleanManifest) -> object:
-    tables = [
-        (flat.name, [(column.name, column.type, column.role) for column in flat.columns])
-        for flat in manifest.tables
-    ]
-    return manifest.captured, manifest.key, manifest.cursor, tables

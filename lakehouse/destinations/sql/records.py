@@ -162,6 +162,12 @@ class Records:
             f"UPDATE {self._loads} SET is_current = FALSE WHERE {self._current([table], only)}"
         )
 
+    def continue_load(self, table: Table[Any], day: date, stamp: Stamp) -> None:
+        """Makes way for the day's next entry. A run that adds to a day many times leaves only its last."""
+        own = f"{self._current([table], day)} AND load_id = {self._engine.literal(stamp.load_id)}"
+        if not self._engine.execute(f"DELETE FROM {self._loads} WHERE {own}"):
+            self.supersede(table, day)
+
     def _current(self, tables: Sequence[Table[Any]], only: date | None) -> str:
         return (
             f"{self.about(*tables)} AND is_current{f' AND ds = {self._engine.literal(only)}' if only else ''}"

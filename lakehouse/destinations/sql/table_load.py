@@ -9,13 +9,14 @@ from typing import Any
 from lakehouse.config.project import Table
 from lakehouse.config.table import LoadMode
 from lakehouse.destinations.counts import RowCounts
+from lakehouse.destinations.sql.added_rows import added_since
 from lakehouse.destinations.sql.early_rows import EarlyRows, takes_every_row
 from lakehouse.destinations.sql.engines.engine import Engine, Placement
 from lakehouse.destinations.sql.history import History, RevisedDay, published
 from lakehouse.destinations.sql.joined_days import joinable_runs, joined
 from lakehouse.destinations.sql.modes.keyed import load_keyed
 from lakehouse.destinations.sql.modes.keyless import append, replace
-from lakehouse.destinations.sql.records import Layout, Records, Stamp
+from lakehouse.destinations.sql.records import Layout, LoadedDay, Records, Stamp
 from lakehouse.destinations.sql.relations import listed
 from lakehouse.destinations.sql.table_writer import TableWriter
 from lakehouse.destinations.sql.target_tables import TargetTables
@@ -58,9 +59,15 @@ class TableLoad:
         targets.tables = {self.table.name: targets.top}
         self.records.forget(self.table)
 
-    def load(self, manifest: CleanManifest, is_revision: bool) -> None:
+    def load(self, manifest: CleanManifest, loaded: LoadedDay | None) -> None:
+        """`loaded` is the version of the day that the table holds."""
         try:
-            self._load_after_revised_days(manifest, is_revision, ())
+            if loaded and (added := added_since(manifest, loaded.version)):
+                self._load_after_revised_days(added, False, ())
+                self.history.applied[manifest.ds] = manifest
+                self.records.continue_load(self.table, manifest.ds, self.stamp)
+            else:
+                self._load_after_revised_days(manifest, loaded is not None, ())
         except RevisedDay:
             days = sorted(self.history.days | {manifest.ds})
             self.rebuild(published(self.engine.lake, self.table, day) for day in days)

@@ -123,7 +123,7 @@ class Warehouse:
                 version = manifest.version
                 if is_changed := not (loaded and loaded.version == version):
                     refuse_older(self._engine.lake, load.table, day, loaded)
-                    load.load(manifest, is_revision=loaded is not None)
+                    load.load(manifest, loaded)
                 rows = {flat.name: flat.rows for flat in manifest.tables}
                 results.append(LoadResult(load.table, version, rows, is_changed, load.counts))
             self._complete_revised_days(records, loads, set() if any(loaded_days.values()) else {day})
@@ -143,7 +143,7 @@ class Warehouse:
                     manifest = lake.clean(load.table, day).manifest
                     if loaded and manifest and manifest.version != loaded.version:
                         refuse_older(lake, load.table, day, loaded)
-                        load.load(manifest, is_revision=True)
+                        load.load(manifest, loaded)
 
     def rebuild(
         self, tables: Sequence[Table[Any]], load_id: str, given_up: Collection[tuple[Table[Any], date]] = ()

@@ -83,7 +83,11 @@ class CleanPass:
         provisional = self._provisional_schema()
         tables = [
             flat.model_copy(
-                update={"files": self._files("clean", flat.name), "widths": self._widths.get(flat.name, {})}
+                update={
+                    "files": self._files("clean", flat.name),
+                    "widths": self._widths.get(flat.name, {}),
+                    "read": cleaner._positions[flat.path],
+                }
             )
             for flat in provisional.tables
         ]

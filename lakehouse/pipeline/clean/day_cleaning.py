@@ -1,7 +1,7 @@
 """Raw to clean: publishes a day's flat tables and rejected rows in one commit, or records why it cannot."""
 
 import inspect
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import asdict
 from datetime import date
 from itertools import accumulate
@@ -27,6 +27,7 @@ from lakehouse.lake.manifest import (
 )
 from lakehouse.lake.parquet import FileWriter
 from lakehouse.lake.withholding import for_storing
+from lakehouse.pipeline.clean.appending import AppendingPass, has_only_grown
 from lakehouse.pipeline.clean.clean_pass import CleanListener, CleanPass
 from lakehouse.pipeline.clean.revisions import drop_redundant_revisions
 from lakehouse.pipeline.clean.stored_keys import learn_id_types, learn_key_formats
@@ -125,7 +126,7 @@ class DayCleaning:
             self._partition.tidy()
         else:
             with hiding_values([self._table]):
-                finished = self._clean(raw)
+                finished = (None if force else self._append(raw, settings)) or self._clean(raw)
             learn_key_formats(self._lake, self._table, self._record.tables, self._schema_registry)
             self._record.save(self._schema_registry.flat_tables())
             is_revised = manifest is None or manifest.raw_revision < raw.revision
@@ -141,6 +142,20 @@ class DayCleaning:
         if failure.manifest and failure.manifest.raw_revision <= raw.revision:
             self._lake.store.delete(sorted(self._lake.store.sizes(failure.folder)))
         return manifest
+
+    def _append(self, raw: RawManifest, settings: str) -> CleanPass | None:
+        """None if the whole day has to be cleaned, which also reports any fault."""
+        table, earlier = self._table, self._partition.manifest
+        if self._pass or table.checks or table.is_full:  # Checks and missing keys are about all rows.
+            return None
+        if not (earlier and earlier.settings_version == settings and has_only_grown(earlier, raw)):
+            return None
+        appending = AppendingPass(self._new_cleaner(), self._open_writer, self._lake, earlier)
+        with suppress(DataError):
+            if appending.take_new_rows(raw) and not day_rules.refusal(appending.cleaner, self._record.tables):
+                return appending
+        self._schema_registry = SchemaRegistry(table, self._record.tables, self._limits)
+        return None
 
     def _clean(self, raw: RawManifest) -> CleanPass:
         current = self._complete(raw, self._pass)

@@ -7,9 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from lakehouse.core.columns import names
+from lakehouse.destinations.sql.added_rows import AddedRows
 from lakehouse.destinations.sql.joined_days import last_day
 from lakehouse.destinations.sql.modes.versions import Versions
 from lakehouse.destinations.sql.relations import listed
+from lakehouse.destinations.sql.target_tables import Place
 from lakehouse.lake.manifest import CleanManifest
 from lakehouse.transform.hashing import row_hashes
 
@@ -22,6 +24,8 @@ def count_duplicates(versions: Versions, manifest: CleanManifest) -> None:
     engine, counts = versions.engine, versions.writer.counts
     first, last = map(engine.literal, (manifest.ds, last_day(manifest)))
     rows = f"{versions.relation} WHERE _ds BETWEEN {first} AND {last}"
+    if isinstance(manifest, AddedRows):
+        rows += f" AND _is_in = {Place.NOWHERE}"
     stated = " AND _as_of IS NULL" * versions.ranking.has_as_of  # Such a row is meant to replace others.
     same_key = [names.DS, *versions.key]
     cursor = versions.targets.layout.cursor

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from lakehouse.config.table import LoadMode
 from lakehouse.core.columns import names
+from lakehouse.destinations.sql.added_rows import AddedRows
 from lakehouse.destinations.sql.history import History
 from lakehouse.destinations.sql.modes.duplicates import count_duplicates
 from lakehouse.destinations.sql.modes.full_days import FullDays
@@ -51,6 +52,8 @@ def load_keyed(writer: TableWriter, history: History, manifest: CleanManifest, i
     if is_revision:
         writer.delete_day(manifest.ds)
     plan.make_room()
+    if isinstance(manifest, AddedRows) and manifest.ds in plan.days_returning:
+        manifest, stage = manifest.whole, None
     plan.insert(manifest, stage)
     for other in revived:
         plan.insert(other)

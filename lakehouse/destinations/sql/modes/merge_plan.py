@@ -37,12 +37,15 @@ class MergePlan:
         self._routes: set[tuple[int, int]] = set()
         self._entering: Counter[date] = Counter()
         """How many rows each day adds to the table."""
+        self.days_returning: set[date] = set()
+        """Days with a version that was loaded before, and enters the table only now."""
         for origin, goal, day, count in self._engine.rows(
             f"SELECT _is_in, _goes_to, _ds, COUNT(*) FROM {self._relation} GROUP BY _is_in, _goes_to, _ds"
         ):
             self._routes.add((origin, goal))
             if origin != goal == Place.TABLE:
                 self._entering[day] += count
+                self.days_returning |= set() if origin == Place.NOWHERE else {day}
 
     def make_room(self) -> None:
         """Does all but put rows into the table, so that a user's unique index on the key is never broken."""

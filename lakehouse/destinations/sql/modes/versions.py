@@ -104,7 +104,7 @@ class Versions:
         return f"({' UNION ALL '.join(parts)}) AS touched"
 
     def add_existing_versions(self, history: History) -> int:
-        """Adds the other days' versions that could change places because of the day's.
+        """Adds the loaded versions that could change places because of the day's, but not its former ones.
 
         Returns the number of keys that the day touches.
         """
@@ -132,7 +132,9 @@ class Versions:
 
     def _add_of(self, keys: Relation, place: Place, condition: str = "TRUE", **more: str) -> None:
         clause = f"JOIN {keys} AS chosen ON {self.same_key('kept', 'chosen')} AND {condition}"
-        self.add_kept(place, f"{clause} WHERE kept._ds <> {self.engine.literal(self.day)}", more)
+        if self.former:
+            clause += f" WHERE kept._ds <> {self.engine.literal(self.day)}"
+        self.add_kept(place, clause, more)
 
     def _add_neighbours(self) -> int:
         """However long a key's history, only the row before the day's versions and the two after matter.
