@@ -1,7 +1,7 @@
 # One image for every role. Its context is this repository, and the context `project` is your project.
 FROM python:3.11-slim
 
-ARG EXTRAS=celery,hive,kubernetes,mysql,redshift,sftp
+ARG EXTRAS=celery,hive,kafka,kubernetes,mysql,redshift,sftp
 COPY pyproject.toml requirements.lock /src/
 RUN pip install --no-cache-dir --constraint /src/requirements.lock uv \
     && uv pip install --system --no-cache --compile-bytecode --constraint /src/requirements.lock \

@@ -30,6 +30,8 @@ class SourceConfig(Model, Generic[TableOptions]):
     """Dagster's name for the kind of its raw assets, if that is not its `type`."""
     has_typed_keys: ClassVar[bool] = False
     """Whether the source fixes each key's type, so that a key has only one spelling."""
+    has_offsets: ClassVar[bool] = False
+    """Whether its rows are messages, each with a partition, an offset and a time."""
     holds_bson: ClassVar[bool] = False
     runs_user_code: ClassVar[bool] = True
     """Whether rows come from code that may use pandas, guess a header, or ignore the table's options."""

@@ -13,6 +13,9 @@ ROW_ID = "_row_id"
 DS = "_ds"
 SOURCE = "_source"
 FILE = "_file"
+PARTITION = "_kafka_partition"
+OFFSET = "_kafka_offset"
+SENT_AT = "_kafka_timestamp"
 LOAD_ID = "_load_id"
 LOADED_AT = "_loaded_at"
 PARENT_ID = "_parent_id"
@@ -27,7 +30,7 @@ LINE = "_line"
 RECORD = "_record"
 
 _OURS = {ROW_ID, DS, SOURCE, FILE, LOAD_ID, LOADED_AT, PARENT_ID, INDEX, VALID_FROM, VALID_TO}
-_OURS |= {ROW_HASH, DELETED, AS_OF, REASON, LINE, RECORD}
+_OURS |= {ROW_HASH, DELETED, AS_OF, REASON, LINE, RECORD, PARTITION, OFFSET, SENT_AT}
 # Postgres and its relatives own the system columns, and readers of the lake take `ds` from the path.
 _ENGINES = {"oid", "tableoid", "xmin", "xmax", "cmin", "cmax", "ctid", "gp_segment_id", "rowid", "ds"}
 RESERVED = frozenset(_OURS | _ENGINES)

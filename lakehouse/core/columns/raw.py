@@ -9,13 +9,16 @@ from enum import StrEnum
 
 import pyarrow as pa
 
-from lakehouse.core.columns.types import ColumnType
+from lakehouse.core.columns import names
+from lakehouse.core.columns.types import BIGINT, TIMESTAMPTZ, ColumnType
 
 MAX_RECORD_BYTES = 64 * 2**20
 
 # Optional bookkeeping columns.
 RAW_FILE = "_raw_file"  # string: the file a row came from
 RAW_LINE = "_raw_line"  # int64: its line, where known
+RAW_PARTITION = "_raw_partition"  # int64: a message's partition. Its offset is its line
+RAW_SENT = "_raw_sent_at"  # timestamp: a message's own time
 RAW_ERROR = "_raw_error"  # string: why it could not be read; such a row is rejected
 RAW_BYTES = "_raw_bytes"  # binary: the unreadable row as it came
 RAW_SWEPT = "_raw_swept_at"  # timestamp: the file holds a sweep's tombstones, each a typed key and cursor
@@ -29,9 +32,16 @@ RAW_CHECKSUM = (
 RAW_UNCHANGED = "_raw_unchanged"  # list of strings: the columns that a log left out; never stored
 RAW_MOVE = "_raw_move"  # int64: pairs a changed key's deletion with its new row; never stored
 BOOKKEEPING = (
+    *(RAW_PARTITION, RAW_SENT),
     *(RAW_FILE, RAW_LINE, RAW_ERROR, RAW_BYTES, RAW_SWEPT, RAW_RESPELLED, RAW_DELETED),
     *(RAW_AS_OF, RAW_GONE, RAW_CHECKSUM, RAW_UNCHANGED, RAW_MOVE),
 )
+MESSAGE_COLUMNS = {
+    names.PARTITION: (RAW_PARTITION, BIGINT),
+    names.OFFSET: (RAW_LINE, BIGINT),
+    names.SENT_AT: (RAW_SENT, TIMESTAMPTZ),
+}
+"""The warehouse's columns that say which message a row was, each with the column of raw that fills it."""
 
 _TAG_KEY = b"lakehouse"
 

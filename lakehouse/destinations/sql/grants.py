@@ -17,6 +17,7 @@ from lakehouse.transform.schema_registry import SchemaRegistry
 # `_row_hash` is not among them: it covers every column, so a hidden one could be guessed from it.
 _HARMLESS = {names.ROW_ID, names.DS, names.SOURCE, names.FILE, names.LOAD_ID, names.LOADED_AT}
 _HARMLESS |= {names.PARENT_ID, names.INDEX, names.VALID_FROM, names.VALID_TO}
+_HARMLESS |= {names.PARTITION, names.OFFSET, names.SENT_AT}
 
 
 class _Grant(NamedTuple):

@@ -33,7 +33,7 @@ def to_batches(returned: Any) -> Iterator[pa.RecordBatch]:
         if not is_row:
             yield piece
             continue
-        text, problem = _to_json(piece)
+        text, problem = to_json(piece)
         if problem:
             unreadable[len(texts)] = Unreadable(problem, printable(repr(piece)).encode())
         texts.append(text)
@@ -66,7 +66,8 @@ def _pieces(value: Any) -> Iterator[Any]:
         raise DataError(f"Expected dicts, DataFrames or Arrow data, and got {type(value).__name__}.")
 
 
-def _to_json(row: Any) -> tuple[bytes, str | None]:
+def to_json(row: Any) -> tuple[bytes, str | None]:
+    """The row's text, and why it has to be rejected, if it has."""
     with suppress(TypeError):
         text = orjson.dumps(row, _wrap, OPTIONS)
         # Any null that is not plainly a None may have been a NaN.

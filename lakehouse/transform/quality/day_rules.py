@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from lakehouse.config.checks import Check
+from lakehouse.config.table import Capture
 from lakehouse.core.columns.schema import FlatTable, spell_path
 from lakehouse.lake.manifest import CheckResult
 from lakehouse.transform.cleaner import Cleaner, merging_keys
@@ -20,7 +21,9 @@ def refusal(cleaner: Cleaner, recorded: tuple[FlatTable, ...]) -> str | None:
             if reference and not schema_registry.find(reference, top_level=True):
                 return f"No row has the {role} '{reference}'. {schema_registry.suggest(reference)}"
     is_too_many = rejected > max(_ALWAYS_TOLERATED_ROWS, options.max_rejected * read)
-    if rejected and (rejected == read - cleaner.filtered or is_too_many):
+    # A log cannot be read again, so a day of one bad message must not hold back those that follow.
+    tolerates_all = options.max_rejected == 1 and options.capture is Capture.LOG
+    if rejected and not tolerates_all and (rejected == read - cleaner.filtered or is_too_many):
         share = (
             f"more than `max_rejected` ({options.max_rejected * 100:g}%)"
             if rejected < read

@@ -1,0 +1,1 @@
+"""Reads the topics of a Kafka cluster."""
