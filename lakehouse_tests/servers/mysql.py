@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import pymysql
 
@@ -17,6 +18,10 @@ USER = "tester"
 class MySQL:
     port: int
     password: str
+    service: process.Service | None = None
+
+    def url(self, database: str) -> str:
+        return f"mysql://{USER}:{self.password}@{process.HOST}:{self.port}/{database}"
 
     def execute(self, statement: str) -> None:
         with pymysql.connect(host=process.HOST, port=self.port, user=USER, password=self.password) as session:
@@ -27,14 +32,15 @@ class MySQL:
         # Never dropped: a connection that a failed test left in a transaction would block the drop.
         name = f"db_{secrets.token_hex(6)}"
         self.execute(f"create database {name}")
-        yield f"mysql://{USER}:{self.password}@{process.HOST}:{self.port}/{name}"
+        yield self.url(name)
 
 
 @contextmanager
-def start() -> Iterator[MySQL]:
+def start(*options: str, parent: Path | None = None) -> Iterator[MySQL]:
+    """`options` are mysqld's, and override those here."""
     programs = packages.install(PACKAGE)
     password = secrets.token_hex(12)
-    with process.scratch_folder("mysql") as folder:
+    with process.scratch_folder("mysql", parent) as folder:
         accounts = folder / "accounts.sql"
         accounts.write_text(
             f"create user if not exists {USER} identified by '{password}';\n"
@@ -50,13 +56,15 @@ def start() -> Iterator[MySQL]:
             f"--init-file={accounts}",
             "--default-time-zone=+00:00",
             "--innodb-flush-log-at-trx-commit=0",
+            "--loose-innodb-native-foreign-keys=on",  # As before 9.6, whose binlog has no cascades.
             "--loose-mysqlx=off",
             "--performance-schema=off",
-            "--skip-log-bin",
+            "--sync-binlog=0",
+            "--binlog-row-metadata=FULL",
         ]
-        with process.serving(
-            lambda port: [*mysqld, f"--port={port}", *settings],
+        with process.Service(
+            lambda port: [*mysqld, f"--port={port}", *settings, *options],
             folder,
             probe=lambda port: MySQL(port, password).execute("select 1"),
-        ) as port:
-            yield MySQL(port, password)
+        ) as service:
+            yield MySQL(service.port, password, service)

@@ -156,14 +156,14 @@ def row_batches(
     size = 8
     rows = result.fetchmany(size)
     while True:
-        batch = _batch(transpose(rows, len(builders)), builders)
+        batch = built_batch(transpose(rows, len(builders)), builders)
         yield batch
         size = max(1, min(size * 8, _MOST_ROWS, len(rows) * BATCH_BYTES // (2 * batch.nbytes + 1)))
         if not rows or not (rows := result.fetchmany(size)):
             return
 
 
-def _batch(columns: list[Fetched], builders: list[ColumnBuilder]) -> pa.RecordBatch:
+def built_batch(columns: list[Fetched], builders: list[ColumnBuilder]) -> pa.RecordBatch:
     built = []
     unreadable: dict[int, Unreadable] = {}
     for builder, values in zip(builders, columns, strict=True):

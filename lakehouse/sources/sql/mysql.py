@@ -16,6 +16,7 @@ from lakehouse.sources.sql.mysql_packing import Packing
 from lakehouse.sources.sql.relation import Relation
 
 try:
+    from pymysql import MySQLError
     from pymysql.constants import FIELD_TYPE
     from pymysql.converters import conversions
 except ImportError:
@@ -27,6 +28,7 @@ _TAGS: dict[str, Tag] = {
     **dict.fromkeys(("char", "varchar", "tinytext", "text", "mediumtext", "longtext"), types.TEXT),
     **dict.fromkeys(("enum", "set", "uuid", "inet4", "inet6"), types.TEXT),
     **dict.fromkeys(("binary", "varbinary", "tinyblob", "blob", "mediumblob", "longblob"), types.BINARY),
+    "vector": types.BINARY,
     "date": types.DATE,
     "time": types.TIME,
     "datetime": types.TIMESTAMP,
@@ -61,6 +63,9 @@ _CLIENT_CODES = range(2000, 3000)
 
 
 class MySQL(Database):
+    driver_errors = (sa.exc.SQLAlchemyError, MySQLError)
+    change_log = "lakehouse.sources.sql.binlog.log:Binlog"
+
     def engine_options(self) -> dict[str, Any]:
         as_text = {code for code, name in _QUERY_TYPES.items() if name in _READ_AS_TEXT}
         return {
@@ -86,9 +91,12 @@ class MySQL(Database):
         if relation.query is None:
             name = relation.quoted(self.connection.dialect)
             columns = self.connection.exec_driver_sql(f"show columns from {name}")
-            return [_column(column.Field, column.Type.lower()) for column in columns]
+            return [source_column(column.Field, column.Type.lower()) for column in columns]
         with self.connection.execute(self.no_rows(relation)) as result:
-            return [_column(name, _QUERY_TYPES.get(code, "")) for name, code, *_ in result.cursor.description]
+            return [
+                source_column(name, _QUERY_TYPES.get(code, ""))
+                for name, code, *_ in result.cursor.description
+            ]
 
     def bound(self, cursor: SourceColumn, moment: datetime) -> date:
         bound = super().bound(cursor, moment)
@@ -101,6 +109,8 @@ class MySQL(Database):
                 return sa.func.concat(value, "+00:00")
             case "bit":
                 return sa.cast(value, sa.Numeric(20, 0))
+            case "vector":  # The driver would take its bytes for text.
+                return sa.cast(value, sa.LargeBinary)
             case "float":  # The server would print only six digits.
                 return value + sa.literal_column("0e0")
         return value
@@ -113,7 +123,7 @@ class MySQL(Database):
         yield from row_batches(self.stream(query), columns, packing.transposed)
 
 
-def _column(name: str, type_name: str) -> SourceColumn:
+def source_column(name: str, type_name: str) -> SourceColumn:
     base = type_name.partition("(")[0].partition(" ")[0]
     tag: Tag | None = _TAGS.get(base)
     if base == "decimal":

@@ -62,10 +62,10 @@ def _unpacked(rows: Fetched, width: int) -> list[Fetched]:
     if pc.equal(pc.list_value_length(split), width).true_count != len(rows):
         raise DataError("A row has text that is not in its column's character set, or is too long to send.")
     values = split.flatten()
-    return [_text(values.take(np.arange(first, len(values), width))) for first in range(width)]
+    return [as_text(values.take(np.arange(first, len(values), width))) for first in range(width)]
 
 
-def _text(values: pa.Array) -> Fetched:
+def as_text(values: pa.Array) -> Fetched:
     if (is_null := pc.equal(values, _NULL)).true_count:
         values = pc.if_else(is_null, None, values)
     try:
