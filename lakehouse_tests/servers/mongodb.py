@@ -40,19 +40,19 @@ class MongoDB:
 
 
 @contextmanager
-def start(*, parent: Path | None = None) -> Iterator[MongoDB]:
+def start(*options: str, has_users: bool = False, parent: Path | None = None) -> Iterator[MongoDB]:
+    """`options` are mongod's. With `has_users`, a client without a password may only create the first."""
     programs = packages.install(PACKAGE)
     replica_set = f"set_{secrets.token_hex(6)}"
-    settings = _settings(replica_set)
-    with (
-        process.scratch_folder("mongodb", parent) as folder,
-        process.Service(
+    settings = [*_settings(replica_set), *options, *["--keyFile=key"] * has_users]
+    with process.scratch_folder("mongodb", parent) as folder:
+        process.run(["sh", "-c", f"umask 077; echo {secrets.token_hex(12)} > key"], folder)
+        with process.Service(
             lambda port: [programs / "mongod", f"--port={port}", *settings],
             folder,
             probe=lambda port: _require_primary(port, replica_set),
-        ) as service,
-    ):
-        yield MongoDB(service.port, service)
+        ) as service:
+            yield MongoDB(service.port, service)
 
 
 def _require_primary(port: int, replica_set: str) -> None:

@@ -18,6 +18,7 @@ from lakehouse.errors import LakehouseError, SetupError, TransientError
 
 Document = dict[str, Any]
 
+LOST_SNAPSHOT_CODES = (239, 246)  # SnapshotTooOld, SnapshotUnavailable
 _DEFAULTS = {"serverSelectionTimeoutMS": 15_000, "appName": "lakehouse"}
 _RETRYABLE_CODES = {
     *(43, 50, 136, 175, 237, 262, 11601),  # A cursor timed out, was killed or was overtaken.

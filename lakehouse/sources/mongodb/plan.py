@@ -34,6 +34,8 @@ class Plan:
     filter: Document
     projection: Document | None
     cursor: Cursor | None
+    key: list[str]
+    """Under `capture: log`, the top-level fields that hold the key."""
 
     def narrowed(self, condition: Document) -> Document:
         return {"$and": [self.filter, condition]} if self.filter else condition
@@ -60,7 +62,11 @@ def plan_of(table: Table[MongoTable], database: Database[Document]) -> Plan:
                 f"{field}.".startswith(f"{each}.") or each.startswith(f"{field}.") for each in projection
             ):
                 projection[field] = 1
-    return Plan(collection, _from_extended_json(config.filter, table), projection or None, cursor)
+    key = ["_id"]
+    if config.capture is Capture.LOG and list(config.key) != key:
+        fields = sample_fields(collection)
+        key = sorted({_own_name(table, written, fields).partition(".")[0] for written in config.key})
+    return Plan(collection, _from_extended_json(config.filter, table), projection or None, cursor, key)
 
 
 def require_recent_data(table: Table[MongoTable], database: Database[Document]) -> None:

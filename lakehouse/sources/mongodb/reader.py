@@ -18,7 +18,9 @@ from lakehouse.config.sources.mongodb import MongoSource, MongoTable
 from lakehouse.core.streams import prefetch
 from lakehouse.errors import SetupError, TransientError
 from lakehouse.sources.cursors import unmatched_warning, written_time
+from lakehouse.sources.mongodb.change_stream import ChangeStream
 from lakehouse.sources.mongodb.connection import (
+    LOST_SNAPSHOT_CODES,
     Document,
     connect,
     database_in_url,
@@ -33,7 +35,6 @@ from lakehouse.sources.reader import WindowReader
 from lakehouse.sources.unreadable import keep_marks
 from lakehouse.transform.epochs import EARLIEST
 
-_LOST_SNAPSHOT_CODES = (239, 246)  # SnapshotTooOld, SnapshotUnavailable
 _BATCH_DOCUMENTS = 20_000  # The server also ends a batch at 16 MB.
 
 
@@ -50,7 +51,8 @@ class MongoReader(WindowReader):
         self._began: datetime | None = None
         self._session: ClientSession | None = None
         self._lost_snapshot: set[str] = set()
-        self._converter = Converter()
+        self.converter = Converter()
+        self._change_stream = ChangeStream(self)
 
     def read(self, table: Table[MongoTable], window: Window) -> Iterator[pa.RecordBatch]:
         with translating_errors(str(table)):
@@ -58,7 +60,7 @@ class MongoReader(WindowReader):
 
     def latest_cursor(self, table: Table[MongoTable], window: Window, now: datetime) -> date | None:
         with translating_errors(str(table)):
-            plan = self._plan(table)
+            plan = self.plan(table)
             if plan.cursor is None or plan.cursor.type != "text":
                 return now
             recent = {"$match": plan.narrowed(plan.cursor.between(window.cursor_start, now))}
@@ -72,8 +74,8 @@ class MongoReader(WindowReader):
 
     def check(self, table: Table[MongoTable]) -> None:
         with translating_errors(str(table)):
-            require_recent_data(table, self._connected())
-            plan = self._plan(table)
+            require_recent_data(table, self.connected())
+            plan = self.plan(table)
             plan.collection.find_one(plan.narrowed({"_id": {"$in": []}}), plan.projection)
 
     def warnings(self, table: Table[MongoTable]) -> list[str]:
@@ -84,7 +86,7 @@ class MongoReader(WindowReader):
                 "later. Raise the server's minSnapshotHistoryWindowInSeconds, or set `snapshot: false`."
             )
         with translating_errors(str(table)):
-            plan = self._plan(table)
+            plan = self.plan(table)
             if plan.cursor is None:
                 return found
             if count := plan.collection.count_documents(plan.narrowed(plan.cursor.outside(EARLIEST))):
@@ -106,18 +108,25 @@ class MongoReader(WindowReader):
             self._began = None
             self._end_session()
 
+    def forget(self, table: Table[MongoTable]) -> None:
+        """The table's next read looks for its collection again."""
+        self._plans.pop(table.name, None)
+
+    def change_log(self) -> ChangeStream:
+        return self._change_stream
+
     def close(self) -> None:
-        self._converter.close()
+        self.converter.close()
         self._end_session()
         if self._database is not None:
             self._database.client.close()
         self._database, self._plans = None, {}
 
     def _read(self, table: Table[MongoTable], window: Window) -> Iterator[pa.RecordBatch]:
-        require_recent_data(table, self._connected())
-        plan = self._plan(table)
+        require_recent_data(table, self.connected())
+        plan = self.plan(table)
         if self._began and self._has_snapshots and self._session is None:
-            self._session = plan.collection.database.client.start_session(snapshot=True)
+            self.start_session()
         with closing(SeenIds()) as seen:
             try:
                 for converted in self._find(plan, window):
@@ -125,7 +134,7 @@ class MongoReader(WindowReader):
                         seen.note(converted)
                     yield converted.batch
             except OperationFailure as error:
-                if error.code not in _LOST_SNAPSHOT_CODES:
+                if error.code not in LOST_SNAPSHOT_CODES:
                     raise
                 if seen.count and "viewOn" in plan.collection.options():
                     raise TransientError(
@@ -152,15 +161,20 @@ class MongoReader(WindowReader):
             ) as found,
             closing(prefetch(cast(Iterator[bytes], found))) as fetched,
         ):
-            yield self._converter.convert(next(fetched, b""))
-            yield from map(self._converter.convert, fetched)
+            yield self.converter.convert(next(fetched, b""))
+            yield from map(self.converter.convert, fetched)
+
+    def start_session(self) -> ClientSession:
+        """Until `snapshot` ends, reads see what this session's first read does."""
+        self._session = self.connected().client.start_session(snapshot=True)
+        return self._session
 
     def _end_session(self) -> None:
         if self._session:
             self._session.end_session()
         self._session = None
 
-    def _connected(self) -> Database[Document]:
+    def connected(self) -> Database[Document]:
         if self._database is None:
             config = self.source.config
             client = connect(config.url.resolve())
@@ -175,10 +189,10 @@ class MongoReader(WindowReader):
                 raise
         return self._database
 
-    def _plan(self, table: Table[MongoTable]) -> Plan:
+    def plan(self, table: Table[MongoTable]) -> Plan:
         if plan := self._plans.get(table.name):
             return plan
-        plan = plan_of(table, self._connected())
+        plan = plan_of(table, self.connected())
         # An empty collection cannot tell how its cursor is spelled.
         if plan.collection.find_one(projection=["_id"]) is not None:
             self._plans[table.name] = plan
