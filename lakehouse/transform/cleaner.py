@@ -14,7 +14,14 @@ from lakehouse.config.sources.base import Shape
 from lakehouse.config.table import LoadMode
 from lakehouse.core.columns import names, types
 from lakehouse.core.columns.limits import Limits
-from lakehouse.core.columns.raw import RAW_AS_OF, RAW_DELETED, RAW_FILE, Reading
+from lakehouse.core.columns.raw import (
+    MESSAGE_COLUMNS,
+    RAW_AS_OF,
+    RAW_DELETED,
+    RAW_FILE,
+    RAW_PARTITION,
+    Reading,
+)
 from lakehouse.core.columns.schema import Column, FieldPath, FlatTable, arrow_schema
 from lakehouse.core.columns.types import Kind
 from lakehouse.errors import DataError
@@ -72,7 +79,8 @@ class Cleaner:
         self.schema_registry = schema_registry
         self._limits = limits
         self._unpacker = Unpacker(table, schema_registry)
-        self._positions: Counter[FieldPath] = Counter()
+        self.positions: Counter[FieldPath] = Counter()
+        """How many rows of each flat table have been given an id."""
         self.filtered = 0
         self.reasons: Counter[str] = Counter()
         """How many rows were rejected for each kind of reason."""
@@ -84,7 +92,7 @@ class Cleaner:
 
     @property
     def read(self) -> int:
-        return self._positions[()]
+        return self.positions[()]
 
     @property
     def rejected(self) -> int:
@@ -149,6 +157,8 @@ class Cleaner:
         top[names.DELETED] = pa.array(validation.tombstones[accepted])
         if RAW_AS_OF in batch.schema.names:
             top[names.AS_OF] = batch.column(RAW_AS_OF).cast(types.TIMESTAMPTZ.arrow()).filter(accepted)
+        if RAW_PARTITION in batch.schema.names:
+            top |= {name: batch[column].filter(accepted) for name, (column, _) in MESSAGE_COLUMNS.items()}
         if RAW_FILE in batch.schema.names:
             top[names.FILE] = batch.column(RAW_FILE).cast(pa.string()).filter(accepted)
         if self.table.load is LoadMode.SCD2:
@@ -170,6 +180,8 @@ class Cleaner:
             system[names.SOURCE] = types.TEXT
             if self.table.source.config.shape is Shape.FILES:
                 system[names.FILE] = types.TEXT
+            if self.table.source.config.has_offsets:
+                system |= {name: held for name, (_, held) in MESSAGE_COLUMNS.items()}
             if self.table.load is LoadMode.SCD2:
                 system[names.ROW_HASH] = types.TEXT
             if self.schema_registry.has_tombstones:
@@ -182,8 +194,8 @@ class Cleaner:
         )
 
     def _next_row_ids(self, rows: FlatRows) -> Positions:
-        first = (self.day - date(1970, 1, 1)).days * _ROW_IDS_A_DAY + self._positions[rows.path]
-        self._positions[rows.path] += len(rows)
+        first = (self.day - date(1970, 1, 1)).days * _ROW_IDS_A_DAY + self.positions[rows.path]
+        self.positions[rows.path] += len(rows)
         return np.arange(first, first + len(rows))
 
     def _typed_columns(

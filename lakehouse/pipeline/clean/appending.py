@@ -46,7 +46,7 @@ class AppendingPass(CleanPass):
         columns = {column.name for column in earlier.tables[0].columns}
         cleaner.schema_registry.has_tombstones |= names.DELETED in columns
         cleaner.schema_registry.has_as_of |= names.AS_OF in columns
-        cleaner._positions.update({flat.path: flat.read for flat in earlier.tables})
+        cleaner.positions.update({flat.path: flat.read for flat in earlier.tables})
         cleaner.filtered = earlier.filtered
         cleaner.reasons = Counter(earlier.reasons)
         cleaner.reasons += Counter({"other reasons": earlier.rejected - cleaner.rejected})

@@ -86,7 +86,7 @@ class CleanPass:
                 update={
                     "files": self._files("clean", flat.name),
                     "widths": self._widths.get(flat.name, {}),
-                    "read": cleaner._positions[flat.path],
+                    "read": cleaner.positions[flat.path],
                 }
             )
             for flat in provisional.tables

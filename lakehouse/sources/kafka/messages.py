@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from lakehouse.config.project import Table
 from lakehouse.config.sources.kafka import KafkaTable
 from lakehouse.core.columns import raw
+from lakehouse.core.columns.schema import Record
 from lakehouse.core.exact_json import decode_members, encode
 from lakehouse.sources.cursors import find_name
 from lakehouse.sources.kafka import debezium
@@ -25,19 +26,30 @@ _INTEGER = re.compile(rb"0|-?[1-9]\d{0,17}")
 _CONTROL_CHARACTER = re.compile(rb"[\0-\x08\x0e-\x1f]")
 
 
+class KeySpelling(Record):
+    """How a topic's values write the table's key, which a tombstone with a bare key cannot show."""
+
+    fields: dict[str, str] = {}
+    """Those that the table's options name in another way."""
+    is_quoted: bool = False
+
+
 class MessageDecoder:
     """Decodes the messages of one read. All its batches have the same columns, so their files can merge."""
 
     def __init__(
-        self, table: Table[KafkaTable], topic: str, registry: SchemaRegistryClient, key_fields: dict[str, str]
+        self, table: Table[KafkaTable], topic: str, registry: SchemaRegistryClient, key_spelling: KeySpelling
     ) -> None:
         self._config, self._topic, self._registry = table.config, topic, registry
         own_names = {new: old for old, new in table.config.rename.items()}
         self._key = [own_names.get(name, name) for name in table.config.key]
-        self.key_fields = dict(key_fields)
-        """How the messages spell the key's fields, which a tombstone with a bare key cannot show."""
+        self._key_fields, self._is_key_quoted = dict(key_spelling.fields), key_spelling.is_quoted
         self.decoded = 0
         self.without_schema: list[str] = []
+
+    @property
+    def key_spelling(self) -> KeySpelling:
+        return KeySpelling(fields=self._key_fields, is_quoted=self._is_key_quoted)
 
     def batch(self, fetched: Fetched) -> pa.RecordBatch:
         messages, count = fetched.messages, len(fetched.messages)
@@ -87,9 +99,10 @@ class MessageDecoder:
             if texts.null_count or pc.starts_with(texts, "{").false_count:
                 return None
             if self._key and not self._config.transform:
-                fields = {f"key{at}": self.key_fields.get(name, name) for at, name in enumerate(self._key)}
+                fields = {f"key{at}": self._key_fields.get(name, name) for at, name in enumerate(self._key)}
                 keyed = msgspec.defstruct("Keyed", [(name, msgspec.Raw) for name in fields], rename=fields)
                 list(map(msgspec.json.Decoder(keyed).decode, values))
+                self._has_field(self._key[0], decode_members(values[-1]))
             return texts
         return None
 
@@ -126,10 +139,11 @@ class MessageDecoder:
         return encode(added)[:-1] + b"," * bool(members) + text.lstrip()[1:]
 
     def _has_field(self, name: str, members: dict[str, Any]) -> bool:
-        if self.key_fields.get(name, name) in members:
-            return True
-        if found := find_name(name, members):
-            self.key_fields[name] = found
+        found: str | None = self._key_fields.get(name, name)
+        if found not in members and (found := find_name(name, members)):
+            self._key_fields[name] = found
+        if found:
+            self._is_key_quoted = bytes(members[found]).startswith(b'"')
         return bool(found or find_name(re.split(r"\.|__", name)[0], members))
 
     def _key_of(self, message: Any) -> dict[str, Any]:
@@ -143,9 +157,10 @@ class MessageDecoder:
                 return decode_members(debezium.key_of(text, avro) if self._config.envelope else text)
         if len(self._key) > 1 or _CONTROL_CHARACTER.search(text):
             raise ValueError("its key is neither an object nor the text of the table's only key field")
-        is_json = is_encoded or _INTEGER.fullmatch(text) or re.fullmatch(rb'"[^"\\\t-\r]*"', text)
+        is_number = _INTEGER.fullmatch(text) and not self._is_key_quoted
+        is_json = is_encoded or is_number or re.fullmatch(rb'"[^"\\\t-\r]*"', text)
         value: Any = msgspec.Raw(text) if is_json else text.decode()
-        for step in reversed(self.key_fields.get(self._key[0], self._key[0]).split(".")):
+        for step in reversed(self._key_fields.get(self._key[0], self._key[0]).split(".")):
             value = {step: value}
         return dict(value)
 

@@ -14,7 +14,7 @@ from lakehouse.core.columns.raw import RAW_AS_OF
 from lakehouse.core.columns.schema import Record
 from lakehouse.errors import SetupError
 from lakehouse.sources.kafka.cluster import Cluster, Topic
-from lakehouse.sources.kafka.messages import MOMENT, MessageDecoder
+from lakehouse.sources.kafka.messages import MOMENT, KeySpelling, MessageDecoder
 from lakehouse.sources.kafka.ordering import by_time
 from lakehouse.sources.kafka.registry import SchemaRegistryClient
 from lakehouse.sources.log import LogReader
@@ -29,9 +29,8 @@ class _Position(Record):
     topic_id: str | None = None
     offsets: dict[int, int] = {}
     """The next one to read, by partition."""
-    committed_at: int = 0
-    """Of the newest version, in microseconds."""
-    key_fields: dict[str, str] = {}
+    last_time: tuple[int, int] = (0, 0)
+    key_spelling: KeySpelling = KeySpelling()
 
 
 class KafkaReader(LogReader):
@@ -66,18 +65,17 @@ class KafkaReader(LogReader):
             held = _Position.model_validate(reached[table.name]) if table.name in reached else None
             if held is None or held.topic != _topic_of(table):
                 offsets = {number: each.start for number, each in topic.offsets.items()}
-                last = held.committed_at if held else 0
-                held = _Position(topic=_topic_of(table), offsets=offsets, committed_at=last)
+                held = _Position(topic=_topic_of(table), offsets=offsets)
             wanted = _unread(table, held, topic)
-            decoder = MessageDecoder(table, held.topic, self._registry, held.key_fields)
-            committed_at = held.committed_at
+            decoder = MessageDecoder(table, held.topic, self._registry, held.key_spelling)
+            last_time = held.last_time
             for batch in self._batches(table, {at: each for at, each in wanted.items() if each}, decoder):
                 if table.config.takes_deletes:
-                    batch, committed_at = _in_rising_order(batch, committed_at)
+                    batch, last_time = _dated_apart(batch, last_time)
                 yield {table.name: batch}, position
             _refuse_if_misread(table, decoder, is_first=table.name not in reached)
             offsets = {number: max(each.start, each.stop) for number, each in wanted.items()}
-            moved = {"offsets": offsets, "committed_at": committed_at, "key_fields": decoder.key_fields}
+            moved = {"offsets": offsets, "last_time": last_time, "key_spelling": decoder.key_spelling}
             reached[table.name] = held.model_copy(update=moved | {"topic_id": topic.id}).model_dump(
                 mode="json"
             )
@@ -129,10 +127,18 @@ def _refuse_if_misread(table: Table[KafkaTable], decoder: MessageDecoder, *, is_
         )
 
 
-def _in_rising_order(batch: pa.RecordBatch, last: int) -> tuple[pa.RecordBatch, int]:
-    """Dates each version after the one before it, and none in the future, whatever the producers' clocks."""
-    now, steps = int(days.now().timestamp() * 10**6), np.arange(1, len(batch) + 1)
+def _dated_apart(batch: pa.RecordBatch, last: tuple[int, int]) -> tuple[pa.RecordBatch, tuple[int, int]]:
+    """Messages with the same time go a microsecond apart, or `scd2` would keep only the last of a key's.
+
+    `last` is the time of the message before, and how many have had it. No time is left in the future.
+    """
+    now = int(days.now().timestamp() * 10**6)
     times = np.minimum(batch[RAW_AS_OF].cast(pa.int64()).fill_null(now).to_numpy(), now)
-    times = np.maximum.accumulate(np.maximum(times - steps, last)) + steps
-    at = batch.schema.get_field_index(RAW_AS_OF)
-    return batch.set_column(at, RAW_AS_OF, pa.array(times, MOMENT)), int(times[-1])
+    order = np.argsort(times, kind="stable")
+    earlier = np.empty_like(times)
+    earlier[order] = np.arange(len(times)) - np.searchsorted(times[order], times[order])
+    earlier += (times == last[0]) * last[1]
+    dated = batch.set_column(
+        batch.schema.get_field_index(RAW_AS_OF), RAW_AS_OF, pa.array(times + earlier, MOMENT)
+    )
+    return dated, (int(times[-1]), int(earlier[-1]) + 1)
