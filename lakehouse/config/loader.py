@@ -8,7 +8,7 @@ from typing import Any
 
 from dotenv import dotenv_values
 
-from lakehouse.config.added_warehouses import load_mode_faults, settings_model, sql_faults
+from lakehouse.config.added_warehouses import load_mode_faults, settings_model, sql_faults, unused_options
 from lakehouse.config.project import Project, Table
 from lakehouse.config.settings import Settings
 from lakehouse.config.sources.base import SourceConfig
@@ -94,6 +94,9 @@ def _read_project(
     for table in project.tables:
         for location, message in _table_faults(table, lint, is_complete=is_complete):
             files[table.source.name].report(("tables", table.written_name, *location), message)
+    for name, source in valid.items():
+        for option, message in unused_options(project, source):
+            files[name].report((option,), message)
     for message in sql_faults(project):
         settings_file.report(("warehouse",), message)
     for name, valid_step in project.steps.items():
@@ -139,6 +142,7 @@ def _table_faults(
         except UsageError as error:
             yield ("references", column), str(error)
     yield from ((("load",), message) for message in load_mode_faults(table))
+    yield from (((option,), why) for option, why in unused_options(table.source.project, table.config))
     try:
         _ = table.checks
     except ValueError as error:

@@ -27,6 +27,7 @@ public class Metastore {
         HiveConf conf = new HiveConf(HiveMetaStore.HMSHandler.class);
         IHMSHandler handler = RetryingHMSHandler.getProxy(
             conf, new HiveMetaStore.HMSHandler("tests", conf, false), false);
+        org.apache.hadoop.hive.metastore.txn.TxnDbUtil.prepDb(conf); // The tables for locks
         TServerSocket socket = new TServerSocket(
             new InetSocketAddress(address[0], Integer.parseInt(address[1])));
         new TThreadPoolServer(
@@ -47,11 +48,14 @@ def hive_metastore():
         (folder / "Metastore.java").write_text(LAUNCHER)
         settings = {
             "javax.jdo.option.ConnectionURL": "jdbc:derby:memory:metastore;create=true",
+            "datanucleus.connectionPoolingType": "HikariCP",
             "datanucleus.schema.autoCreateAll": "true",
             "hive.metastore.schema.verification": "false",
             "hive.metastore.warehouse.dir": f"file:{folder}/warehouse",
         }
         options = [QUICK_JVM, "-cp", f"{jars}/*", *(f"-D{key}={value}" for key, value in settings.items())]
+        # The class for locks names BoneCP, which Spark leaves out. Only the verifier would look for it.
+        options += ["-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"]
         command = [shutil.which("java"), *options, "Metastore.java", HOST, str(port)]
         log = folder / "server.log"
         with (
