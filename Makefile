@@ -5,7 +5,7 @@ UV := $(BIN)/uv --system-certs
 INSTALL := $(UV) pip install --quiet --python $(BIN)/python --compile-bytecode --constraint $(LOCK)
 PYTEST := $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: install demo test-fast test test-all lint format docs stored faults bench bench-backfill bench-wide lock
+.PHONY: install demo test-fast test test-all lint format docs stored faults bench bench-backfill bench-iceberg bench-wide lock
 
 install: .venv/.installed
 
@@ -58,6 +58,10 @@ bench: install
 
 bench-backfill: install
 	$(BIN)/python -m benchmarks.backfill $(ARGS)
+
+bench-iceberg: install
+	$(BIN)/python -m compileall -q lakehouse
+	$(BIN)/python -m benchmarks.iceberg $(ARGS)
 
 bench-wide: install
 	$(BIN)/python -m compileall -q lakehouse

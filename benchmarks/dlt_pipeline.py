@@ -82,9 +82,11 @@ def main(job: Job) -> None:
         # With a merge key, a key that the day lacks stays current.
         disposition["row_version_column_name"] = "version"
         rows.apply_hints(write_disposition=disposition, merge_key=job["key"])
-    else:
+    elif job["strategy"] != "append":
         rows.apply_hints(write_disposition=disposition, primary_key=job["key"])
-    destination = getattr(dlt.destinations, job["engine"])(job["warehouse"])
+    if is_iceberg := job["engine"] == "iceberg":
+        rows.apply_hints(table_format="iceberg")
+    destination = getattr(dlt.destinations, "filesystem" if is_iceberg else job["engine"])(job["warehouse"])
     pipeline = dlt.pipeline("benchmark", destination=destination, dataset_name=job["schema"])
     pipeline.run(rows, loader_file_format="parquet")
 
