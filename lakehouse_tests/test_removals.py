@@ -62,6 +62,7 @@ REMOVALS = {
         orchestration/maintenance.py:cleanup destinations/sql/engines/duckdb.py:drop_abandoned
         destinations/sql/engines/redshift.py:drop_abandoned
     """,
+    "It takes a table out of our own publication, and removes no row": "sources/sql/pgoutput/log.py:_tidy",
     "It is temporary, or is written again at once": """
         lake/manifest_cache.py:_save destinations/catalog/hive.py:set_columns
         destinations/sql/grants.py:update_grants destinations/sql/records.py:save_layout

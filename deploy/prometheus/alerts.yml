@@ -46,6 +46,19 @@ groups:
         annotations:
           summary: "The last run of {{ $labels.op }} took over an hour."
 
+      - alert: LakehouseLogBehind
+        expr: lakehouse_log_lag_seconds > 36 * 3600
+        labels: {severity: critical}
+        annotations:
+          summary: "The log of {{ $labels.source }} has not been read to its end for 36 hours."
+
+      - alert: LakehouseLogRetained
+        expr: lakehouse_log_retained_bytes > 1e10
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "The database of {{ $labels.source }} keeps {{ $value | humanize }}B of log for it."
+
       - alert: LakehouseAlertsUndelivered
         expr: lakehouse_undelivered_alerts > 0
         for: 30m

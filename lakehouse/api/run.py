@@ -64,5 +64,7 @@ def alert_after_run(project: Project) -> list[str]:
         return []
     from lakehouse.insight.monitoring.alerting import send_alerts
     from lakehouse.insight.monitoring.freshness import check_freshness, stale_findings
+    from lakehouse.insight.monitoring.logs import log_findings
 
-    return send_alerts(project, [*stale_findings(check_freshness(project))] if "stale" in config.on else [])
+    findings = [*stale_findings(check_freshness(project))] if "stale" in config.on else []
+    return send_alerts(project, findings + (log_findings(project) if "log" in config.on else []))

@@ -6,7 +6,7 @@ next run finishes that, and a raw day's `log` tells whether it has them already.
 
 import secrets
 from collections.abc import Iterable
-from datetime import date
+from datetime import date, datetime
 from functools import partial
 from typing import Any
 
@@ -51,12 +51,22 @@ class Captured(Record):
     """The commit of its last truncation, before which no row matters to a snapshot."""
 
 
+class Gap(Record):
+    """The last time that a log did not go back to the position."""
+
+    at: datetime
+    cause: str
+
+
 class _Document(Versioned):
     log: LogPosition = LogPosition()
     tables: tuple[str, ...] = ()
     """Those for which the log has been read."""
     changes: dict[str, Changes] = {}
     captured: dict[str, Captured] = {}
+    read_at: datetime | None = None
+    """The lake has the changes up to about this time."""
+    gap: Gap | None = None
 
 
 class LogRecord:

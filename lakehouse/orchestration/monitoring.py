@@ -38,7 +38,12 @@ def monitoring_sensors(project: Project, ops: Collection[str] | None) -> list[dg
         """Checks that each table's newest due day is loaded, whether or not anything runs."""
         from lakehouse.insight.monitoring.alerting import send_alerts
         from lakehouse.insight.monitoring.freshness import check_freshness, stale_findings
+        from lakehouse.insight.monitoring.logs import log_findings
 
+        if project.settings.alerts:
+            call_with_timeout(
+                project, "logs", lambda: send_alerts(project, log_findings(project)), seconds=10
+            )
         if (results := call_with_timeout(project, "freshness", lambda: check_freshness(project))) is None:
             return dg.SensorResult(skip_reason="The warehouse is busy.")
         call_with_timeout(

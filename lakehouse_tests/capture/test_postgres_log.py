@@ -305,3 +305,15 @@ def test_a_day_stops_before_the_next_days_commits(shop, monkeypatch):
     assert shop.loaded(where="id = 3") == []
     shop.run()
     assert shop.loaded(columns="_ds", where="id = 3") == [(str(today.date()),)]
+
+
+def test_a_renamed_column_that_is_masked_reaches_no_file(shop):
+    shop.execute("create table u (id int primary key, email text)", "insert into u values (1, 'a@x.org')")
+    shop.capture(t={}, u={"mask": {"email": "hash"}})
+    shop.run()
+    shop.execute("alter table u rename email to mail", "insert into u values (2, 'b@x.org')")
+    shop.run(status=1)
+    assert "@" not in str(shop.project.glob("raw/shop/u"))
+    shop.capture(t={}, u={"mask": {"email": "hash", "mail": "hash"}})
+    shop.run()
+    assert shop.loaded("u", "id, mail like '%@%'") == [(1, False), (2, False)]

@@ -60,7 +60,7 @@ def test_metrics_match_the_lake_and_the_runs(project, monkeypatch):
     assert 0.1 <= found["step_duration_seconds", "export"] < found["last_run_duration_seconds", "steps"]
     rules = yaml.safe_load((RULES / "alerts.yml").read_text())["groups"][0]["rules"]
     used = set(re.findall(r"lakehouse_(\w+)", " ".join(rule["expr"] for rule in rules)))
-    assert used - {key[0] for key in found} == set()
+    assert used - {key[0] for key in found} == {"log_lag_seconds", "log_retained_bytes"}  # It has no log.
     if shutil.which("promtool"):
         subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True)
 

@@ -1,9 +1,11 @@
 """The options that databases share, whether they speak SQL or not."""
 
-from typing import Literal, Self
+from datetime import timedelta
+from typing import Annotated, Literal, Self
 
-from pydantic import PrivateAttr, model_validator
+from pydantic import ByteSize, Field, PrivateAttr, model_validator
 
+from lakehouse.config.model import Duration
 from lakehouse.config.sources.base import SourceConfig, TableOptions
 from lakehouse.config.table import Capture, TableConfig
 
@@ -33,6 +35,10 @@ class DatabaseSource(SourceConfig[TableOptions]):
 
     capture: Literal["query", "log"] = "query"
     """With `log`: reads every change from the database's own log, and not by querying its tables."""
+    max_lag: Duration = timedelta(hours=36)
+    """With `capture: log`: an alert is sent when changes have been unread for longer."""
+    max_retained: Annotated[ByteSize, Field(title="size", gt=0)] = Field(default=ByteSize(10**10))
+    """With `capture: log`: an alert is sent when the server keeps more log than this for the source."""
 
     @model_validator(mode="after")
     def _mark_tables(self) -> Self:

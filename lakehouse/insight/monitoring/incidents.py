@@ -24,6 +24,7 @@ _TITLES = {
     "rejected": "{} has rejected rows",
     "drift": "{} has drifted",
     "stale": "{} is stale",
+    "log": "the log of {} needs attention",
     "warning": "{} failed a check",
     "success": "runs succeeded",
 }

@@ -15,6 +15,7 @@ from lakehouse.core.process import has_died
 from lakehouse.core.redaction import redact
 from lakehouse.destinations.sql.warehouse import open_warehouse
 from lakehouse.insight.monitoring.alerting import count_undelivered
+from lakehouse.insight.monitoring.logs import log_states
 from lakehouse.lake.lake import open_lake
 from lakehouse.pipeline.cross_day_checks import CrossDayChecks
 from lakehouse.pipeline.state import day_states
@@ -91,6 +92,23 @@ def _run_metrics(project: Project) -> Iterator[Metric]:
     yield from (runs, failed, duration, undelivered)
 
 
+def _log_metrics(project: Project) -> Iterator[Metric]:
+    lag = gauge("log_lag_seconds", "How long ago the log was last read to its end.", "source")
+    unread = gauge("log_unread_bytes", "How far the log's end is from the lake's position.", "source")
+    retained = gauge("log_retained_bytes", "The log that the server keeps for this source.", "source")
+    reachable = gauge("log_up", "1 if the database could be asked about its log.", "source")
+    for state in log_states(project):
+        for metric, value in (
+            (lag, state.lag.total_seconds()),
+            (unread, state.backlog.unread_bytes),
+            (retained, state.backlog.retained_bytes),
+            (reachable, state.error is None if state.is_captured else None),
+        ):
+            if value is not None:
+                metric.add_metric([state.name], value)
+    yield from (lag, unread, retained, reachable)
+
+
 def _add_counts(
     metric: GaugeMetricFamily, labels: list[str], known: Iterable[str], found: Iterable[str]
 ) -> None:
@@ -121,7 +139,8 @@ class ProjectCollector(Collector):
     def _read(self) -> list[Metric]:
         up = gauge("up", "1 if this part of the metrics could be read.", "part")
         metrics: list[Metric] = [up]
-        for name, read in {"tables": _table_metrics, "steps": _step_metrics, "runs": _run_metrics}.items():
+        parts = {"tables": _table_metrics, "steps": _step_metrics, "runs": _run_metrics, "logs": _log_metrics}
+        for name, read in parts.items():
             try:
                 metrics += list(read(self._project))
                 up.add_metric([name], 1)

@@ -7,11 +7,12 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from lakehouse.config import days
 from lakehouse.config.days import days_between
 from lakehouse.config.project import Table
 from lakehouse.errors import LakehouseError
 from lakehouse.lake.lake import Lake
-from lakehouse.lake.log_record import Captured, LogRecord
+from lakehouse.lake.log_record import Captured, Gap, LogRecord
 from lakehouse.lake.manifest import RawManifest
 from lakehouse.lake.races import despite_races
 from lakehouse.lake.raw_day import RawDay
@@ -53,8 +54,14 @@ class CaptureExtractor(LogExtractor):
         reading.read(before, may_snapshot=self._is_present(day))
         _errors[self.reader] = reading.errors
         captured = {table.name: each.known for table, each in reading.tables.items() if each.known}
-        is_same = captured == pending.record.document.captured
-        return reading.position, {} if is_same else {"captured": captured}
+        held, more = pending.record.document, dict[str, object]()
+        if captured != held.captured:
+            more["captured"] = captured
+        if reading.gap:
+            more["gap"] = Gap(at=days.now(), cause=reading.gap)
+        if before and not reading.has_taken_snapshot:
+            more["read_at"] = held.read_at if reading.gap else max(before, held.read_at or before)
+        return reading.position, more
 
     def _acknowledge(self, position: Any) -> None:
         for table, reason in self._reading.reloaded.items():

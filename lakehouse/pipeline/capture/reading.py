@@ -6,7 +6,14 @@ from datetime import datetime
 from typing import Any
 
 from lakehouse.config.project import Table
-from lakehouse.errors import EmptyTableError, LakehouseError, MissingTableError, SetupError, TransientError
+from lakehouse.errors import (
+    DataError,
+    EmptyTableError,
+    LakehouseError,
+    MissingTableError,
+    SetupError,
+    TransientError,
+)
 from lakehouse.lake.lake import Lake
 from lakehouse.pipeline.capture.table_changes import REQUESTED, TableChanges
 from lakehouse.pipeline.extract.pending_rows import PendingRows
@@ -36,6 +43,9 @@ class LogReading:
         """Of the tables that cannot be read. The others go on."""
         self.reloaded: dict[Table[Any], str] = {}
         """Why each table that had rows has had a new snapshot."""
+        self.gap = ""
+        """What the log turned out to lack."""
+        self.has_taken_snapshot = False
         self._is_lost = start is None
 
     def read(self, before: datetime | None, *, may_snapshot: bool) -> None:
@@ -43,8 +53,8 @@ class LogReading:
         for table, changes in self.tables.items():
             try:
                 changes.compare(self._log)
-            except MissingTableError as error:
-                self._give_up(table, error, "it was missing for a time")
+            except (MissingTableError, DataError) as error:
+                self._give_up(table, error, "it could not be read for a time")
         self._follow(None, before)
         for _ in range(_MOST_SNAPSHOTS):
             if not (may_snapshot and (due := self._ready(self._due))):
@@ -100,9 +110,9 @@ class LogReading:
                         self.position = position
         except PositionLostError as error:
             self._pending.record.require_current()  # Another run may have moved the server on.
-            self._is_lost = True
+            self._is_lost, self.gap = True, str(error).rstrip(".")
             for each in self.tables.values():
-                each.stop_following(f"the log has a gap: {str(error).rstrip('.')}")
+                each.stop_following(f"the log has a gap: {self.gap}")
         self._pending.flush()
         for each in self.tables.values():
             each.note_incomplete_rows()
@@ -113,7 +123,7 @@ class LogReading:
             self._follow(snapshot.position, None)
             if self._is_lost and not is_first:
                 return
-            self.position, self._is_lost = snapshot.position, False
+            self.position, self._is_lost, self.has_taken_snapshot = snapshot.position, False, True
             self._log.last_position = snapshot.position
             for table in due:
                 changes = self.tables[table]

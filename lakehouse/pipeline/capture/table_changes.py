@@ -17,6 +17,7 @@ from lakehouse.lake.manifest import DataFile, fingerprint
 from lakehouse.pipeline.capture.replacing import compare
 from lakehouse.pipeline.capture.unchanged import UnchangedValues
 from lakehouse.pipeline.extract.pending_rows import Batches, PendingTable
+from lakehouse.pipeline.schema_changes import notice_changes
 from lakehouse.sources.capture.change_log import MOMENT, ChangeLog, as_changes
 
 REQUESTED = "it was asked for"
@@ -64,6 +65,8 @@ class TableChanges:
     def compare(self, log: ChangeLog) -> None:
         """Looks for what has happened to the table that its changes do not show."""
         signature = log.signature(self._table)
+        if not self.known or self.outdated or signature != self.known.signature:
+            notice_changes(self._table, self._lake, log.reader)  # It may refuse a renamed, masked column.
         if not self.is_followed:
             self.outdate("its options have changed")
         elif self.known and log.has_changed(self._table, self.known.signature, signature):

@@ -3,10 +3,11 @@
 import json
 from collections.abc import Mapping
 from contextlib import closing
-from datetime import date
+from datetime import date, timedelta
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from lakehouse.config import days
 from lakehouse.config.days import ONE_DAY
 from lakehouse.errors import LakehouseError, SetupError
 from lakehouse.hiding import hiding_values
@@ -18,6 +19,8 @@ from lakehouse.pipeline.extract.pending_rows import PendingRows
 from lakehouse.sources.log import LogReader
 from lakehouse.sources.python.batches import to_batches
 from lakehouse.sources.reader import Reader
+
+_IDLE_NOTE = timedelta(minutes=1)  # How often to record that a log had nothing new.
 
 # A run has one reader. It reads once for a day, so that all the tables stop at the same position.
 _day_read: WeakKeyDictionary[Reader, date] = WeakKeyDictionary()
@@ -46,9 +49,9 @@ class LogExtractor(Extractor):
 
     def due_days(self, manifests: Mapping[date, RawManifest]) -> set[date]:
         today = self.table.source.project.today()
-        days = {day for day in super().due_days(manifests) if day == today or day in manifests}
+        due = {day for day in super().due_days(manifests) if day == today or day in manifests}
         changes = LogRecord(self.lake.store, self.table.log).changes.get(self.table)
-        return days | ({min(changes.ds, today)} if changes and changes.files else set())
+        return due | ({min(changes.ds, today)} if changes and changes.files else set())
 
     def warnings(self) -> list[str]:
         refresh = ["A log is read only once, so --refresh has replaced no rows."] * self.options.refresh
@@ -83,7 +86,7 @@ class LogExtractor(Extractor):
         return not later
 
     def _take_changes(self, day: date, record: LogRecord) -> None:
-        store, held = self.lake.store, record.document
+        store, held, began = self.lake.store, record.document, days.now()
         with closing(PendingRows(store, record)) as pending:
             try:
                 position, more = self._read(json.loads(held.log.position), day, pending)
@@ -105,12 +108,19 @@ class LogExtractor(Extractor):
                 if (files := tuple(each.files()))
             }
         if log.position != held.log.position or more:
-            record.write(log=log, tables=tuple(record.tables), changes=held.changes | changes, **more)
+            more = {
+                "tables": tuple(record.tables),
+                "changes": held.changes | changes,
+                "read_at": began,
+            } | more
+            record.write(log=log, **more)
             record.finish()
         elif changes:
             raise SetupError(
                 f"The log of {self.reader.source.name} gave rows and no new position, so they would repeat."
             )
+        elif held.read_at and began - held.read_at > _IDLE_NOTE:
+            record.write(read_at=began)
         self._remarks += tuple(
             f"{name}: {remark}"
             for name, each in pending.tables.items()

@@ -86,9 +86,12 @@ class Postgres(Database):
         times = {"timezone": self.zone.key, "datestyle": "ISO", "intervalstyle": "iso_8601"}
         return times | {"extra_float_digits": "1", "bytea_output": "hex"}
 
+    def connect(self, **options: Any) -> psycopg.Connection[Any]:
+        return psycopg.connect(self._conninfo(), autocommit=True, **options)
+
     def replication(self, **settings: str) -> psycopg.Connection[Any]:
         """A new connection that takes the commands of logical replication, and spells values as reads do."""
-        link = psycopg.connect(self._conninfo(), replication="database", autocommit=True)
+        link = self.connect(replication="database")
         # Writing to the lake may take longer than the server would wait for an answer.
         settings |= self._spelling | {"wal_sender_timeout": "0", "statement_timeout": "0"}
         try:

@@ -43,6 +43,7 @@ from lakehouse.sources.sql.postgres import Postgres
 from lakehouse.sources.sql.postgres_columns import source_column
 
 _SLOT_SECONDS = 60
+_SEGMENT_BYTES = 16 * 2**20
 _OPEN_TRANSACTIONS = "10min"
 _SLOT = """
 select active_pid, wal_status, confirmed_flush_lsn::text as confirmed,
@@ -83,6 +84,7 @@ class PostgresLog(ChangeLog):
         self._types: dict[tuple[int, int], tuple[str, bool]] = {}
         self._moves = count()
         self._is_tidy = False
+        self._acknowledger: Connection | None = None
 
     @property
     def _database(self) -> Postgres:
@@ -143,7 +145,7 @@ class PostgresLog(ChangeLog):
             if self._facts(plan) == facts:
                 return plan, facts
             del self._plans[table]
-            self.reader.forget(table)
+        self.reader.forget(table)
         with self.reader.reading(table) as (_, plan):
             if (now := self._facts(plan)) is None:
                 raise MissingTableError(f"The database has no table '{plan.relation.name}' any more.")
@@ -178,12 +180,14 @@ class PostgresLog(ChangeLog):
                         "to end. pg_stat_activity shows it, with the oldest backend_xid."
                     ) from None
                 _, lsn, exported, _ = made.fetchall()[0]
-                ((at,),) = connection.execute("select clock_timestamp()")
+                ((at,),) = connection.execute("select clock_timestamp()", binary=True)
                 database.begin_at(exported, [self._plans[table][1].name for table in tables])
             position = {"lsn": lsn, "slot": name, "server": system}
             position["publication"] = self._slot(connection).publication
         try:
             with self.reader.snapshot():
+                for table in tables:  # Now that they cannot change, their columns are looked up again.
+                    del self._plans[table]
                 # To a snapshot from before it, a table that was rewritten looks empty.
                 if before != [self.signature(table) for table in tables]:
                     raise TransientError(f"A table of {self.source.name} was altered as its snapshot began.")
@@ -198,7 +202,7 @@ class PostgresLog(ChangeLog):
         self, tables: Sequence[Table[Any]], start: Position, end: Position | None, before: datetime | None
     ) -> Iterator[Event]:
         with self._connected() as connection:
-            last = to_lsn(end["lsn"]) if end else self._end(connection)
+            last = to_lsn(end["lsn"]) if end else self._end(connection, to_lsn(start["lsn"]))
             self._require(start, self._idle_slot(connection), last)
             self._tidy(connection)
             if last > to_lsn(start["lsn"]):
@@ -262,10 +266,14 @@ class PostgresLog(ChangeLog):
             batch = batch.append_column(RAW_MOVE, pa.array(numbers, mask=~is_paired))
         return Changed(layout.table, as_changes(batch, rows.times, rows.deleted))
 
-    def _end(self, connection: Connection) -> int:
+    def _end(self, connection: Connection, start: int) -> int:
         """Only what is on disk can be read. With `synchronous_commit` off, a commit may not be there yet."""
         query = "select pg_current_wal_flush_lsn()::text, pg_current_wal_insert_lsn()::text"
         flushed, written = map(to_lsn, connection.execute(query).fetchall()[0])
+        if written - start > _SEGMENT_BYTES:  # A slot frees the log only up to such a record.
+            with suppress(psycopg.errors.InsufficientPrivilege, psycopg.errors.UndefinedFunction):
+                connection.execute("select pg_log_standby_snapshot()")
+                flushed = 0
         if written > flushed:
             with suppress(psycopg.errors.InsufficientPrivilege, psycopg.errors.ReadOnlySqlTransaction):
                 connection.execute(
@@ -306,12 +314,30 @@ class PostgresLog(ChangeLog):
                 connection.execute(f"ALTER PUBLICATION {self._name} DROP TABLE ONLY {table}")
 
     def acknowledge(self, position: Position) -> None:
-        with self._connected() as connection, suppress(psycopg.errors.ObjectInUse):
-            slot = self._idle_slot(connection)
-            if slot and slot.confirmed and to_lsn(slot.confirmed) < to_lsn(position["lsn"]):
-                connection.execute(
-                    "select pg_replication_slot_advance(%s, %s)", [self._name, position["lsn"]]
-                )
+        """The server reads the log again for this, so the run goes on meanwhile."""
+        with self._connected() as connection:
+            slot, lsn = self._idle_slot(connection), to_lsn(position["lsn"])
+            if slot and slot.confirmed and (distance := lsn - to_lsn(slot.confirmed)) > 0:
+                # The first call only confirms the position. The second frees the log before it.
+                advance = f"select pg_replication_slot_advance('{self._name}', '{spell_lsn(lsn)}');"
+                self._acknowledger = self._acknowledger or self._database.connect()
+                self._acknowledger.pgconn.send_query(advance.encode() * (1 + (distance > _SEGMENT_BYTES)))
+
+    def _await_acknowledgement(self) -> None:
+        """If it has failed, the next one makes up for it. Until then, the retained bytes show it."""
+        if self._acknowledger:
+            link = self._acknowledger.pgconn
+            while link.get_result():
+                pass
+            if link.status != psycopg.pq.ConnStatus.OK:
+                self._acknowledger.close()
+                self._acknowledger = None
+
+    def close(self) -> None:
+        self._await_acknowledgement()
+        if self._acknowledger:
+            self._acknowledger.close()
+            self._acknowledger = None
 
     def backlog(self, position: Position) -> Backlog:
         with self._connected() as connection:
@@ -336,6 +362,7 @@ class PostgresLog(ChangeLog):
 
     def _idle_slot(self, connection: Connection) -> Any:
         """A stream holds its slot for a moment after it is closed, and another run's for longer."""
+        self._await_acknowledgement()
         deadline, pause = time.monotonic() + _SLOT_SECONDS, 0.002
         while (slot := self._slot(connection)) and slot.active_pid and time.monotonic() < deadline:
             time.sleep(pause := min(2 * pause, 0.2))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import MAXYEAR, MINYEAR
 
 import numpy as np
 import orjson
@@ -88,4 +89,9 @@ def _parsed(text: pa.Array, base: str) -> pa.Array:
         return (
             pc.binary_join_element_wise("1970-01-01 ", text, "").cast(pa.timestamp("us")).cast("time64[us]")
         )
-    return text.cast(_CAST[base])
+    values = text.cast(_CAST[base])
+    if base == "timestamp with time zone" and values.null_count < len(values):
+        first, last = (pc.year(each).as_py() for each in pc.min_max(values).values())
+        if first < MINYEAR or last > MAXYEAR:
+            raise pa.ArrowInvalid("In UTC, its year is out of range.")
+    return values
