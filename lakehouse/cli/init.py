@@ -28,6 +28,7 @@ IGNORED = (
     "iceberg*.db*",
     "/.tmp_dagster_home*/",
     "/report*.html",
+    "/uploads/",
     "lakehouse_sources.yml",
 )
 

@@ -1,6 +1,7 @@
 """Finds out what kind of source a URL is, and writes its file."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from lakehouse.config.model import Deferred
@@ -8,7 +9,7 @@ from lakehouse.config.project import Project
 from lakehouse.config.sources.files import SCHEMES
 from lakehouse.core.columns.names import MAX_NAME_BYTES, fold
 from lakehouse.discovery.draft import SourceDraft
-from lakehouse.discovery.passwords import hide_password, save_variables
+from lakehouse.discovery.passwords import hide_secrets, save_variables
 from lakehouse.errors import UsageError
 
 _SQLITE_PREFIX = "sqlite:///"
@@ -16,7 +17,7 @@ _SQLITE_HEADER = b"SQLite format 3\0"
 
 
 def look_at(
-    written_url: str, project: Project, *, schema: str | None, database: str | None, endpoint: str | None
+    written_url: str, project: Project, *, schema: str | None, database: str | None, **s3_access: str | None
 ) -> SourceDraft:
     """Connects to the URL, and drafts a source with the tables that it finds."""
     written_url = _relative_to_project(written_url, project)
@@ -31,7 +32,7 @@ def look_at(
     elif scheme in SCHEMES:
         from lakehouse.discovery import files
 
-        draft = files.draft_source(url, project, endpoint)
+        draft = files.draft_source(url, project, {name: it for name, it in s3_access.items() if it})
     else:
         from lakehouse.discovery import sql
 
@@ -45,17 +46,23 @@ def look_at(
 
 def write_source(draft: SourceDraft, project: Project, name: str) -> tuple[Path, list[str]]:
     """The new file, and the variables that were added to .env."""
+    path, text, variables = source_file(draft, project, name)
+    save_variables(project.folder / ".env", variables)
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(text, encoding="utf-8")
+    return path, list(variables)
+
+
+def source_file(draft: SourceDraft, project: Project, name: str) -> tuple[Path, str, dict[str, str]]:
+    """A new file's path and text, and the secrets that it needs in .env. Nothing is written."""
     name = fold(name)
     path = project.folder / "sources" / f"{name}.yaml"
     if name in project.sources or path.exists():
         raise UsageError(f"There is a source named '{name}' already. Choose another name with --name.")
     if re.match(r"_|pg_", name) or len(name.encode()) > MAX_NAME_BYTES:
         raise UsageError(f"'{name}' cannot name a warehouse schema. Choose another name with --name.")
-    draft.options["url"], variables = hide_password(draft.options["url"], name)
-    save_variables(project.folder / ".env", variables)
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(draft.yaml(), encoding="utf-8")
-    return path, list(variables)
+    options, variables = hide_secrets(draft.options, name)
+    return path, replace(draft, options=options).yaml(), variables
 
 
 def _relative_to_project(url: str, project: Project) -> str:

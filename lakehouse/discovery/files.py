@@ -25,8 +25,8 @@ _DAY = re.compile(r"(?<!\d)(20\d\d)([-_/]?|/month=)(\d\d)([-_/]?|/day=)(\d\d)(?!
 _PLACEHOLDER_OR_NUMBER = re.compile(r"(\{ds[^}]*\})|\d+(?:[-_.]\d+)*")
 
 
-def draft_source(url: str, project: Project, endpoint: str | None) -> SourceDraft:
-    options = {"type": "files", "url": url} | ({"endpoint": endpoint} if endpoint else {})
+def draft_source(url: str, project: Project, s3_access: dict[str, str]) -> SourceDraft:
+    options = {"type": "files", "url": url} | s3_access
     config = FilesSource.model_validate({**options, "tables": {"all": {"path": _EVERYTHING}}})
     with closing(open_location(Source(project, "the source", config))) as location:
         is_visible = glob_regex(_EVERYTHING).fullmatch

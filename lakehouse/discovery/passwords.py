@@ -3,12 +3,24 @@
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 from dotenv import set_key
 
 # A password may hold an unescaped / or @. A port followed by a path is no password.
 _PASSWORD = re.compile(r"^[\w+]+://[^/:\[]*:([^/]+|(?!\d+/)[^@]+)@")
 _SECRET_OPTION = re.compile(r"\?.*(passw|pwd|secret|token|key\b)", re.IGNORECASE)
+
+
+def hide_secrets(options: dict[str, Any], source_name: str) -> tuple[dict[str, Any], dict[str, str]]:
+    """A source's options as its file should have them, and the variables that they then need."""
+    url, variables = hide_password(options["url"], source_name)
+    hidden = options | {"url": url}
+    for option in ("access_key_id", "secret_access_key"):
+        if option in options:
+            name = _free_name(source_name, option.upper(), options[option])
+            hidden[option], variables[name] = f"${{{name}}}", options[option]
+    return hidden, variables
 
 
 def hide_password(url: str, source_name: str) -> tuple[str, dict[str, str]]:
