@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from datetime import date
 from itertools import chain
@@ -22,6 +22,7 @@ from lakehouse.insight.reading.request import Filter, Request
 from lakehouse.lake.day_range import DayRange, DaysWanted
 from lakehouse.lake.lake import open_lake
 from lakehouse.lake.query import query_lake
+from lakehouse.privacy.reads import record_read, recorded_query
 
 if TYPE_CHECKING:
     import dagster
@@ -222,19 +223,24 @@ class Lakehouse:
 
     def _read(self, layer: Layer, request: Request) -> Generator[pa.RecordBatch, None, None]:
         lake = open_lake(self._project)
-        if layer == "warehouse":
-            with open_warehouse(self._project, lake) as warehouse:
-                yield from read_warehouse(warehouse, request)
-        else:
-            yield from read_lake(self._project, lake, layer, request)
+        with ExitStack() as opened:
+            if layer == "warehouse":
+                batches = read_warehouse(opened.enter_context(open_warehouse(self._project, lake)), request)
+            else:
+                batches = read_lake(self._project, lake, layer, request)
+            first = next(batches)
+            record_read(lake, [request.table], f"Python, {layer}")
+            yield from chain([first], batches)
 
     def _query(self, query: str, in_lake: bool) -> Generator[pa.RecordBatch, None, None]:
         lake = open_lake(self._project)
         if in_lake:
-            yield from query_lake(self._project, lake, query)
+            yield from recorded_query(
+                lake, query, query_lake(self._project, lake, query), "Python, sql of the lake"
+            )
         else:
             with open_warehouse(self._project, lake) as warehouse:
-                yield from warehouse.query(query)
+                yield from recorded_query(lake, query, warehouse.query(query), "Python, sql")
 
     def _stream(self, batches: Generator[pa.RecordBatch, None, None]) -> Iterator[pa.RecordBatch]:
         with closing(batches):

@@ -28,7 +28,7 @@ def catalog(project: "Project", selectors: tuple[str, ...], output_format: str) 
     subjects: list[Table[Any] | Step] = [
         table for tables in project.select(selectors).values() for table in tables
     ]
-    subjects += [] if selectors else [step for step in project.steps.values() if step.config.spark]
+    subjects += [] if selectors else [step for step in project.steps.values() if step.config.publishes]
     rows, warnings = [], []
     for outcome in update_catalog(project, subjects, f"catalog-{uuid.uuid4()}"):
         if isinstance(outcome, Warned):

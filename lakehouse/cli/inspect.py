@@ -24,17 +24,20 @@ if TYPE_CHECKING:
 def sql(project: "Project", query: str, output_format: str, in_lake: bool) -> None:
     """Query the warehouse, or the lake."""
     from lakehouse.lake.lake import open_lake
+    from lakehouse.privacy.reads import recorded_query
 
     lake = open_lake(project)
     if in_lake:
         from lakehouse.lake.query import query_lake
 
-        print_batches(query_lake(project, lake, query), output_format)
+        print_batches(
+            recorded_query(lake, query, query_lake(project, lake, query), "sql --lake"), output_format
+        )
     else:
         from lakehouse.destinations.sql.warehouse import open_warehouse
 
         with open_warehouse(project, lake) as warehouse:
-            print_batches(warehouse.query(query), output_format)
+            print_batches(recorded_query(lake, query, warehouse.query(query), "sql"), output_format)
 
 
 @click.command()
@@ -79,12 +82,14 @@ def _as_ranges(rows: Iterable[Row]) -> Iterator[Row]:
 def rejected(project: "Project", selector: str, day: date | None, output_format: str) -> None:
     """Show a table's rejected rows, each with its reason."""
     from lakehouse.lake.lake import open_lake
+    from lakehouse.privacy.reads import record_read
     from lakehouse.transform.quality.rejected import SHOWN_COLUMNS
 
     table, lake = one_table(project, selector), open_lake(project)
     files = {ds: manifest.rejected_files for ds, manifest in lake.clean_summaries(table).items()}
     files |= {ds: failure.files for ds, failure in lake.failed_days(table).items() if failure.files}
     chosen = [file for ds in sorted(files) if day in (None, ds) for file in files[ds]]
+    record_read(lake, [table], "rejected")
     rows: Iterator[dict[str, Any]] = (
         row for batch in lake.read(chosen, SHOWN_COLUMNS) for row in batch.to_pylist()
     )

@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from lakehouse.core.formulas import FORMULA_START, SIGNED_NUMBER
+
 if TYPE_CHECKING:
     import pyarrow as pa
 
@@ -23,7 +25,7 @@ Row = Sequence[Any]
 _ROWS_IN_A_TABLE = 1000
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _CONTROL_THAT_JSON_ALLOWS = re.compile(r"[\x7f-\x9f]")
-_FORMULA = re.compile(r"(?![+-]?\d[\d.]*\Z)[=+\-@\t\r]")
+_FORMULA = re.compile(rf"(?!{SIGNED_NUMBER}\Z){FORMULA_START}")
 
 
 def print_rows(columns: Sequence[str], rows: Iterable[Row], output_format: str) -> None:

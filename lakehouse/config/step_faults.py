@@ -4,6 +4,8 @@ import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from lakehouse.config.catalog import HiveConfig
+from lakehouse.config.days import DAY_PLACEHOLDERS, PLACEHOLDER
 from lakehouse.config.project import DBT_PREFIX, Step
 from lakehouse.config.yaml_file import Location
 from lakehouse.core.suggestions import did_you_mean
@@ -16,9 +18,23 @@ def step_faults(
     step: Step, step_names: Collection[str], *, knows_all_tables: bool
 ) -> Iterator[tuple[Location, str]]:
     config, project = step.config, step.project
-    if not os.path.isfile(project.path(config.file)):
+    if config.file and not os.path.isfile(project.path(config.file)):
         message = "no such file. Give its path from the project's folder."
         yield ("sql" if config.sql else "script",), message
+    if config.export and not config.for_each:
+        known = [*DAY_PLACEHOLDERS, *config.variables, *config.computed]
+        for name, _ in PLACEHOLDER.findall(config.export.to.written):
+            if name not in known:
+                yield ("export", "to"), f"unknown placeholder {{{name}}}. {did_you_mean(name, known)}"
+    if (
+        config.sql
+        and config.spark
+        and not (isinstance(project.settings.catalog, HiveConfig) or _names_metastore(config.spark.conf))
+    ):
+        yield (
+            ("spark",),
+            "Spark SQL needs a Hive metastore. Set `catalog` in lakehouse.yaml, or name one under `conf`.",
+        )
     for index, name in enumerate(config.depends_on):
         if problem := _dependency_fault(step, name, step_names, knows_all_tables):
             yield ("depends_on", index), problem
@@ -26,6 +42,11 @@ def step_faults(
         yield ("run_on",), "needs something under `depends_on`"
     if cycle := _cycle(step):
         yield ("depends_on",), f"these steps wait for each other: {' -> '.join(cycle)}. Remove one link."
+
+
+def _names_metastore(conf: Collection[str]) -> bool:
+    """Without one, Spark would keep its tables in a database of its own, in the project's folder."""
+    return any("metastore" in name or "catalog" in name for name in conf)
 
 
 def _dependency_fault(

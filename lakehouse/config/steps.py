@@ -1,6 +1,7 @@
-"""`steps/NAME.yaml`: a SQL file or a script that runs for each day."""
+"""`steps/NAME.yaml`: a SQL file, a script or an export that runs for each day."""
 
 import re
+from collections.abc import Container
 from datetime import timedelta
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
@@ -8,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from lakehouse.config.days import DAY_PLACEHOLDERS, check_placeholders
+from lakehouse.config.exports import ExportConfig
 from lakehouse.config.model import Deferred, Duration, FunctionName, Model, Names, Owners, StartDate
 from lakehouse.config.spark import SparkConfig
 
@@ -23,17 +25,36 @@ def _check_value(value: Any) -> Any:
     return check_placeholders(value) if isinstance(value, str) else value
 
 
-class Condition(Model):
+def check_variable_name(name: str, taken: Container[str] = ()) -> None:
+    if name in _TAKEN_NAMES or name in taken or not PLAIN_NAME.fullmatch(name):
+        raise ValueError(f"the name '{name}' is taken, or is not in lower snake case; rename it")
+
+
+class _QueryOrFunction(Model):
     sql: str | None = None
-    """A query of the warehouse, whose first value must be true."""
     python: FunctionName | None = None
-    """A function that takes the step's variables and must return true, in place of `sql`."""
 
     @model_validator(mode="after")
     def _check_kind(self) -> Self:
         if (self.sql is None) == (self.python is None):
             raise ValueError("give either an `sql` query or a `python` function")
         return self
+
+
+class Condition(_QueryOrFunction):
+    sql: str | None = None
+    """A query of the warehouse, whose first value must be true."""
+    python: FunctionName | None = None
+    """A function that takes the step's variables and must return true, in place of `sql`."""
+
+
+class ForEach(_QueryOrFunction):
+    sql: str | None = None
+    """A query of the warehouse. Each row is an item, and its columns are variables."""
+    python: FunctionName | None = None
+    """A function that takes the step's variables and returns the items, in place of `sql`."""
+    at_once: int = Field(4, ge=1, le=64)
+    """How many items run side by side."""
 
 
 class StepConfig(Model):
@@ -45,8 +66,12 @@ class StepConfig(Model):
     """A SQL file to run in the warehouse, in one transaction."""
     script: str | None = None
     """A `.sh`, `.py` or `.R` file to run, in place of `sql`."""
+    export: ExportConfig | None = None
+    """Writes a query's result to a file or to another database, in place of `sql`."""
     spark: SparkConfig | None = None
-    """Runs the Python `script` on Spark, and publishes its table to the lake."""
+    """Runs the `sql` on Spark SQL. Or runs the Python `script` on Spark, which publishes a table."""
+    for_each: ForEach | None = None
+    """Runs the step once for each row of a query, or each item of a function."""
     depends_on: Names = ()
     """Tables as `SOURCE.TABLE`, dbt models as `dbt.MODEL`, and other steps by name."""
     run_on: Literal["success", "failure", "always"] = "success"
@@ -62,7 +87,7 @@ class StepConfig(Model):
     open_days: bool = True
     """Also runs for an open day, after each load that changes it. Else it waits for the seal."""
     timeout: Duration = Field(timedelta(hours=1), gt=timedelta())
-    """How long a script may run for one day."""
+    """How long a script or Spark may run for one day, or for one item."""
 
     @property
     def file(self) -> str:
@@ -70,7 +95,12 @@ class StepConfig(Model):
 
     @property
     def kind(self) -> str:
-        return "sql" if self.sql else SCRIPT_KINDS[PurePath(self.file).suffix.lower()]
+        return SCRIPT_KINDS[PurePath(self.script).suffix.lower()] if self.script else "sql"
+
+    @property
+    def publishes(self) -> bool:
+        """Whether it has a table in the lake."""
+        return bool(self.spark and self.script)
 
     @field_validator("script")
     @classmethod
@@ -83,17 +113,18 @@ class StepConfig(Model):
     @classmethod
     def _check_names(cls, variables: dict[str, Any]) -> dict[str, Any]:
         for name in variables:
-            if name in _TAKEN_NAMES or not PLAIN_NAME.fullmatch(name):
-                raise ValueError(f"the name '{name}' is taken, or is not in lower snake case; rename it")
+            check_variable_name(name)
         return variables
 
     @model_validator(mode="after")
     def _check_work(self) -> Self:
-        if bool(self.sql) == bool(self.script):
-            raise ValueError("give either an `sql` file or a `script`")
-        if self.spark and self.kind != "python":
-            raise ValueError("`spark` goes with a `script` in Python")
-        if self.sql and "timeout" in self.model_fields_set:
+        if sum(map(bool, (self.sql, self.script, self.export))) != 1:
+            raise ValueError("give either an `sql` file or a `script`, or else an `export`")
+        if self.spark and not (self.sql or self.kind == "python"):
+            raise ValueError("`spark` goes with a `script` in Python, or with `sql`")
+        if self.for_each and (self.publishes or (self.export and self.export.table)):
+            raise ValueError("this step writes one table, so it takes no `for_each`; join the items instead")
+        if not (self.script or self.spark) and "timeout" in self.model_fields_set:
             raise ValueError("`timeout` is for scripts; in SQL, set the warehouse's own statement timeout")
         if twice := self.variables.keys() & self.computed.keys():
             raise ValueError(f"'{min(twice)}' is under both `variables` and `computed`; remove one")

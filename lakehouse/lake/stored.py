@@ -71,7 +71,7 @@ def find_stored(project: Project, lake: Lake, name: str, layer: str, wanted: Wan
     if layer == DERIVED:
         step = project.steps.get(table_name) if source_name == STEPS else None
         found = stored_output(lake, step, wanted) if step else []
-        known = [str(each) for each in project.steps.values() if each.config.spark]
+        known = [str(each) for each in project.steps.values() if each.config.publishes]
     else:
         tables = project.select([source_name]).get(source_name, [])
         parents = [each for each in tables if (table_name + SEPARATOR).startswith(each.name + SEPARATOR)]

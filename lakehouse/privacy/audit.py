@@ -1,4 +1,4 @@
-"""The audit trail: who changed history, when and how. Each entry is a file in the lake, written once."""
+"""The audit trail: who read or changed what, and when. Each entry is a file in the lake, written once."""
 
 import getpass
 import os
@@ -13,13 +13,13 @@ from lakehouse.config.project import Table
 from lakehouse.lake.manifest import Versioned
 from lakehouse.lake.store import Store
 
-Action = Literal["refresh", "restore", "rebuild", "remask", "forget", "recover", "edit", "upload"]
+Action = Literal["refresh", "restore", "rebuild", "remask", "forget", "recover", "read", "edit", "upload"]
 
 _FOLDER = "audit"
 
 
 class Entry(Versioned):
-    """One change to a table's history, or to a file of the project."""
+    """One read, or one change to a table's history, or to a file of the project."""
 
     at: datetime
     who: str
@@ -31,13 +31,15 @@ class Entry(Versioned):
 def record(store: Store, action: Action, table: Table[Any] | str, detail: str, user: str = "") -> None:
     """`detail` may name fields, days and counts, and never a value from a row. `user` is a login."""
     entry = Entry(at=days.now(), who=_actor(user), action=action, table=str(table), detail=detail)
-    store.put(f"{_FOLDER}/{time.time_ns()}-{secrets.token_hex(4)}.json", entry.to_bytes())
+    # Reads lie apart, so that a reader can be let to write there and nowhere else.
+    folder = f"{_FOLDER}/reads" if action == "read" else _FOLDER
+    store.put(f"{folder}/{time.time_ns()}-{secrets.token_hex(4)}.json", entry.to_bytes())
 
 
 def entries(store: Store) -> list[Entry]:
     """Oldest first."""
-    keys = sorted(key for key in store.sizes(_FOLDER) if key.endswith(".json"))
-    return store.documents(Entry, keys)
+    keys = [key for key in store.sizes(_FOLDER) if key.endswith(".json")]
+    return store.documents(Entry, sorted(keys, key=lambda key: key.rpartition("/")[2]))
 
 
 def _actor(login: str) -> str:

@@ -23,6 +23,8 @@ class Attempt(Record):
     """A fingerprint of the step's file and options."""
     at: datetime
     seconds: float = 0
+    done_items: tuple[str, ...] = ()
+    """Until a `for_each` has succeeded, the ids of the items that have."""
 
     @property
     def has_failed(self) -> bool:
@@ -47,6 +49,7 @@ class Ledger:
         return self._read[step][0]
 
     def record(self, step: Step, day: date, attempt: Attempt) -> None:
+        """Threads may record at once, each for its own step."""
         while True:
             days = self.attempts(step) | {day: attempt}
             try:

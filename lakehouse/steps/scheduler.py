@@ -116,7 +116,8 @@ class Scheduler:
         for model in self._models[step]:
             stamps[f"dbt.{model.name}"] = self._has_failed(model, day) and _FAILED
         for parent in step.parents:
-            stamps[parent] = (attempt := self.ledger.attempts(parent).get(day)) and attempt.model_dump_json()
+            attempt = self.ledger.attempts(parent).get(day)
+            stamps[parent] = attempt and attempt.model_dump_json(exclude={"done_items"})
         return {str(above): _short(stamp) for above, stamp in stamps.items()}
 
     def has_failed_input(self, step: Step, day: date) -> bool:
@@ -210,4 +211,5 @@ def _short(stamp: object) -> str:
 def _code(step: Step) -> str:
     config = step.config
     written = {name: getattr(value, "written", value) for name, value in config.variables.items()}
-    return fingerprint(step.project.path(config.file).read_bytes(), written, config.computed, config.when)
+    code = step.project.path(config.file).read_bytes() if config.file else config.export
+    return fingerprint(code, written, config.computed, config.when, *filter(None, [config.for_each]))

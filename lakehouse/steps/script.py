@@ -21,7 +21,12 @@ from lakehouse.errors import DataError, SetupError
 from lakehouse.steps.pipes import as_text, open_pipes, read_messages
 from lakehouse.steps.variables import Variables
 
-_INTERPRETERS = {"shell": ["bash", "-e"], "python": [sys.executable, "-u"], "r": ["Rscript"]}
+_INTERPRETERS = {
+    "shell": ["bash", "-e"],
+    "python": [sys.executable, "-u"],
+    "r": ["Rscript"],
+    "sql": [sys.executable, "-u", "-P", "-m", "lakehouse.steps.spark_sql"],
+}
 _LINES_LOGGED = 200  # Each is an event in Dagster's database.
 _LAST_LINES = 10
 _LONGEST_LINE = 10_000
@@ -61,7 +66,7 @@ def run_script(
             return read_messages(Path(folder), log)
         with suppress(DataError):
             read_messages(Path(folder), log)
-    raise DataError("\n".join([f"{step.config.script} {problem}", *last_lines]))
+    raise DataError("\n".join([f"{step.config.file} {problem}", *last_lines]))
 
 
 def _environment(step: Step, variables: Variables) -> dict[str, str]:

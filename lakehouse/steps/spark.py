@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 from dagster_pipes import PipesContext, open_dagster_pipes
 
+from lakehouse.config.catalog import HiveConfig
 from lakehouse.config.loader import load_project
 from lakehouse.config.project import Step
 from lakehouse.errors import UsageError
@@ -125,6 +126,10 @@ def session_settings(step: Step) -> dict[str, str]:
     settings = {f"spark.hadoop.fs.s3a.{name}": value.resolve() for name, value in s3.items() if value}
     if lake.endpoint:
         settings["spark.hadoop.fs.s3a.path.style.access"] = "true"
+    if step.config.sql:
+        settings["spark.sql.catalogImplementation"] = "hive"
+        if isinstance(catalog := step.project.settings.catalog, HiveConfig):
+            settings["spark.hadoop.hive.metastore.uris"] = catalog.url.resolve()
     if written["spark.master"].startswith("local"):
         settings |= _LOOPBACK
     return _DEFAULTS | settings | written | _REQUIRED

@@ -10,12 +10,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lakehouse.config.project import Step
+from lakehouse.config.project_secrets import remember_secrets
 from lakehouse.errors import DataError, SetupError
 from lakehouse.lake.derived import DerivedManifest, derived_day
 from lakehouse.lake.lake import open_lake
 from lakehouse.lake.parquet import FileWriter
 from lakehouse.lake.store import Store
 from lakehouse.steps.script import run_script
+from lakehouse.steps.statements import TYPES_VARIABLE
 from lakehouse.steps.variables import Variables
 
 OUTPUT_VARIABLE = "_output"
@@ -31,8 +33,12 @@ def run_spark_script(
     step: Step, variables: Variables, run_id: str, log: Callable[[str], None], stopping: Event
 ) -> dict[str, Any]:
     require_spark()
-    assert step.config.spark
-    step.config.spark.resolve()  # So that this process knows which secrets to keep out of the script's log.
+    remember_secrets(step.project)  # So that this process knows which to keep out of the script's log.
+    if step.config.sql:
+        kinds = {name: type(value).__name__ for name, value in variables.items()}
+        return run_script(
+            step, variables | {OUTPUT_VARIABLE: "", TYPES_VARIABLE: kinds}, run_id, log, stopping
+        )
     lake, day = open_lake(step.project), variables["ds"]
     store, attempts = lake.store, f"_spark/{step.name}/{day}"
     folder = f"{attempts}/{uuid.uuid4().hex}"

@@ -149,3 +149,29 @@ def test_a_spark_step_publishes_a_day_only_when_it_ends_well(tmp_path, metastore
     shop.day(D2, {"id": 2, "total": -99})
     shop.run("--date", D2)
     assert select(spark, "total", "step_derived_steps.to_date") == []
+
+
+HIVE_SQL = """
+create table if not exists default.totals (total double, note string) partitioned by (ds string) stored as parquet;
+-- a comment; with a semicolon
+insert overwrite default.totals partition (ds)
+select sum(total), concat(:note, ';it\\'s'), cast(:ds as string) from sql_clean_shop.orders where _ds = :ds;
+"""
+
+
+def test_a_sql_step_runs_on_spark_against_the_catalog(tmp_path, metastore, spark):
+    shop = Shop(tmp_path, catalog={"type": "hive", "url": metastore, "prefix": "sql_"})
+    shop.three_days()
+    shop.write("steps/totals.sql", HIVE_SQL)
+    options = {"master": "local[1]", "conf": SMALL_SPARK}
+    step = f"sql: steps/totals.sql\ndepends_on: shop.orders\nspark: {options}\n"
+    shop.write("steps/totals.yaml", step + 'variables: {note: "x\' --"}')
+    shop.run("--from", D1, "--to", D2)
+    expected = [(10, "x' --;it's", D1), (25.25, "x' --;it's", D2)]
+    assert select(spark, "total, note, ds", "default.totals") == expected
+
+    shop.write("steps/totals.sql", "select 1; select raise_error('as it runs')")
+    output = shop.run("--date", D2, status=1)
+    assert "Statement 2 failed" in output
+    assert "as it runs" in output
+    assert not [*tmp_path.glob("metastore_db"), *tmp_path.glob("spark-warehouse")]

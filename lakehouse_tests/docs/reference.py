@@ -7,6 +7,7 @@ from typing import NamedTuple, get_args
 from lakehouse.config.alerts import AlertsConfig
 from lakehouse.config.catalog import CatalogConfig
 from lakehouse.config.checks import CheckConfig
+from lakehouse.config.exports import ExportConfig
 from lakehouse.config.json_schema import AsWritten
 from lakehouse.config.portal import PortalConfig
 from lakehouse.config.settings import LakeConfig, Maintenance, Settings
@@ -17,7 +18,7 @@ from lakehouse.config.sources.mongodb import MongoSource, MongoTable
 from lakehouse.config.sources.python import PythonSource, PythonTable
 from lakehouse.config.sources.sql import SqlSource, SqlTable
 from lakehouse.config.spark import SparkConfig
-from lakehouse.config.steps import Condition, StepConfig
+from lakehouse.config.steps import Condition, ForEach, StepConfig
 from lakehouse.config.table import TableConfig
 from lakehouse.config.waiting import WaitFor
 from lakehouse.config.warehouse import WarehouseConfig
@@ -87,6 +88,8 @@ SECTIONS = [
     Section("### Python tables", "", (PythonTable,), TableConfig),
     Section("## Steps", "steps.md", (StepConfig,)),
     Section("### `when`", "", (Condition,)),
+    Section("### `export`", "", (ExportConfig,)),
+    Section("### `for_each`", "", (ForEach,)),
     Section("### `spark`", "", (SparkConfig,)),
 ]
 SECTION_OF = {model.__name__: section for section in SECTIONS for model in section.models}

@@ -58,7 +58,20 @@ class FilesTable(TableConfig, ParseOptions):
         return self
 
 
-class FilesSource(SourceConfig[FilesTable], S3Access):
+class ServerAccess(Model):
+    username: Deferred | None = None
+    """SFTP, FTP, web: the login, if it is not in `url`."""
+    password: Secret | None = None
+    """The login's password, or the passphrase of `private_key`."""
+    private_key: Deferred | None = None
+    """SFTP: the path of a private key."""
+    host_key: Deferred | None = None
+    """SFTP: the server's key, as `SHA256:…` or `ssh-ed25519 AAAA…`."""
+    known_hosts: Deferred | None = None
+    """SFTP: a file that holds the server's key. By default `~/.ssh/known_hosts`."""
+
+
+class FilesSource(SourceConfig[FilesTable], ServerAccess, S3Access):
     shape = Shape.FILES
     icon = "file"
     runs_user_code = False
@@ -72,16 +85,6 @@ class FilesSource(SourceConfig[FilesTable], S3Access):
     keep_originals: bool | None = None
     """Copies each file to the lake before parsing it. By default on SFTP, FTP and the web."""
 
-    username: Deferred | None = None
-    """SFTP, FTP, web: the login, if it is not in `url`."""
-    password: Secret | None = None
-    """The login's password, or the passphrase of `private_key`."""
-    private_key: Deferred | None = None
-    """SFTP: the path of a private key."""
-    host_key: Deferred | None = None
-    """SFTP: the server's key, as `SHA256:…` or `ssh-ed25519 AAAA…`."""
-    known_hosts: Deferred | None = None
-    """SFTP: a file that holds the server's key. By default `~/.ssh/known_hosts`."""
     ca_bundle: Deferred | None = None
     """FTPS, HTTPS: a file of certificates, for a private authority."""
     headers: dict[str, Secret] = Field(default_factory=dict)

@@ -15,6 +15,7 @@ import dagster as dg
 from pydantic import Field
 
 from lakehouse.config.project import Project, Step
+from lakehouse.core.redaction import redact
 from lakehouse.errors import UsageError
 from lakehouse.lake.lake import open_lake
 from lakehouse.orchestration.dbt.progress import Backlog
@@ -27,6 +28,7 @@ from lakehouse.pipeline.observer import Observer
 from lakehouse.pipeline.outcomes import Failed, Layer
 
 if TYPE_CHECKING:
+    from lakehouse.steps.fan_out import ItemResult
     from lakehouse.steps.scheduler import Scheduler
 
 STEPS = "steps"
@@ -131,7 +133,8 @@ def _spec(graph: StepGraph, step: Step) -> dg.AssetSpec:
             dg.AssetDep(key, partition_mapping=same_day if key in tables else None)
             for key in dict.fromkeys(graph.dependencies(step))
         ],
-        description=step.config.description or f"Runs `{step.config.file}`.",
+        description=step.config.description
+        or (f"Runs `{step.config.file}`." if step.config.file else "Exports a query."),
         group_name=dagster_name(graph.project, STEPS),
         kinds={"pyspark" if step.config.spark else step.config.kind},
         owners=step.config.owners,
@@ -154,6 +157,7 @@ def _materialize(
             for result in run.run(steps, only_due=config.only_due, edits=config.edits):
                 key, note = step_key(result.step), {"skipped": result.message} if result.message else {}
                 metadata = result.metadata | note | {"seconds": round(result.seconds, 3)}
+                yield from (_item_result(key, day, each) for each in result.items)
                 if result.ending == "failed":
                     failures.append(Failed(str(result.step), day, result.message))
                     observer.on_outcome(failures[-1])
@@ -164,7 +168,7 @@ def _materialize(
                     yield dg.MaterializeResult(asset_key=key, metadata=metadata)
                 else:
                     yield dg.AssetMaterialization(key, partition=day.isoformat(), metadata=metadata)
-    if project.settings.catalog and (publishing := [step for step in steps if step.config.spark]):
+    if project.settings.catalog and (publishing := [step for step in steps if step.config.publishes]):
         from lakehouse.pipeline.cataloguing import catalog_warnings
 
         for warning in catalog_warnings(project, publishing, context.run.run_id):
@@ -172,3 +176,14 @@ def _materialize(
             context.log.warning(f"{warning.subject}: {warning.message}")
     if failures:
         raise days_failure(failures)
+
+
+def _item_result(key: dg.AssetKey, day: date, result: "ItemResult") -> dg.AssetObservation:
+    """Keys such as `dagster/row_count` would be taken for the whole asset's."""
+    reported = {name.removeprefix("dagster/"): value for name, value in result.metadata.items()}
+    metadata = reported | {
+        "item": redact(result.item.label),
+        "result": f"failed: {result.error}" if result.error else "succeeded",
+        "seconds": round(result.seconds, 3),
+    }
+    return dg.AssetObservation(key, partition=day.isoformat(), metadata=metadata)

@@ -27,22 +27,27 @@ _DIALECTS: dict[str, type[Database]] = {"oracle": Oracle, "mssql": SqlServer}
 
 def open_database(written_url: str, project: Project, isolation: str | None = None) -> Database:
     """Does not connect yet."""
+    url = database_url(written_url, project)
+    if (backend := url.get_backend_name()) not in ENGINES:
+        return _DIALECTS.get(backend, Database)(url, project.zone, isolation)
+    database: Database = pkgutil.resolve_name(ENGINES[backend][1])(url, project.zone)
+    return database
+
+
+def database_url(written_url: str, project: Project) -> sa.URL:
+    """With the driver that we use, and a file's path from the project's folder."""
     try:
         url = sa.make_url(written_url)
     except (sa.exc.ArgumentError, ValueError):
         url = None
     if url is None or "@" in (url.host or ""):
         raise SetupError(
-            "The source's `url` should look like postgresql://user:password@host/database or "
+            "A database's URL should look like postgresql://user:password@host/database or "
             "sqlite:///file.db. In a password, write @ as %40."
         )
     for password in (url.password, *url.normalized_query.get("password", ())):
         remember_secret(password or "")
     backend = url.get_backend_name()
-    if backend not in ENGINES:
-        return _DIALECTS.get(backend, Database)(url, project.zone, isolation)
     if backend == "sqlite":
         url = url.set(database=str(project.path(url.database or "")), query={})
-    driver, engine = ENGINES[backend]
-    database: Database = pkgutil.resolve_name(engine)(url.set(drivername=driver), project.zone)
-    return database
+    return url.set(drivername=ENGINES[backend][0]) if backend in ENGINES else url

@@ -1,6 +1,7 @@
 """SFTP, FTP and web servers on loopback, each serving one folder from a thread."""
 
 import base64
+import os
 import ssl
 import threading
 from contextlib import contextmanager, suppress
@@ -52,10 +53,23 @@ class _SftpFolder(paramiko.SFTPServerInterface):
         file = Path(self.root + path)
         return paramiko.SFTPAttributes.from_stat(file.stat()) if file.exists() else paramiko.SFTP_NO_SUCH_FILE
 
-    def open(self, path, _flags, _attributes):
-        handle = paramiko.SFTPHandle()
-        handle.readfile = Path(self.root + path).open("rb")  # noqa: SIM115 - closed with the handle
+    def open(self, path, flags, _attributes):
+        handle, writes = paramiko.SFTPHandle(), flags & os.O_WRONLY
+        file = Path(self.root + path).open("wb" if writes else "rb")  # noqa: SIM115 - closed with the handle
+        setattr(handle, "writefile" if writes else "readfile", file)
         return handle
+
+    def mkdir(self, path, _attributes):
+        Path(self.root + path).mkdir(exist_ok=True)
+        return paramiko.SFTP_OK
+
+    def remove(self, path):
+        Path(self.root + path).unlink(missing_ok=True)
+        return paramiko.SFTP_OK
+
+    def posix_rename(self, path, new_path):
+        Path(self.root + path).replace(self.root + new_path)
+        return paramiko.SFTP_OK
 
 
 class _SshSession(BaseRequestHandler, paramiko.ServerInterface):

@@ -49,6 +49,13 @@ _RESULT_TYPES = {
     1114: pa.timestamp("us"),
     1184: pa.timestamp("us", "UTC"),
 }
+NUMERIC_SCALE = b"numeric_scale"
+"""In the metadata of a numeric's field: its declared scale, or else 0."""
+
+
+def _result_field(column: "psycopg.Column") -> pa.Field:
+    metadata = {NUMERIC_SCALE: str(max(column.scale or 0, 0))} if column.type_code == 1700 else None
+    return pa.field(column.name, _RESULT_TYPES.get(column.type_code, pa.string()), metadata=metadata)
 
 
 class Server(Engine):
@@ -165,10 +172,7 @@ class Server(Engine):
     def stream(self, query: str) -> Iterator[pa.RecordBatch]:
         with self.errors(), ExitStack() as stack:
             cursor = self._server_cursor(query, stack) or self._run(self.connection.cursor(), query, stack)
-            schema = pa.schema(
-                (each.name, _RESULT_TYPES.get(each.type_code, pa.string()))
-                for each in cursor.description or ()
-            )
+            schema = pa.schema(map(_result_field, cursor.description or ()))
             while True:
                 rows = cursor.fetchmany(self.rows_a_fetch) if schema.names else []
                 arrays = [pa.array([row[at] for row in rows], kind) for at, kind in enumerate(schema.types)]

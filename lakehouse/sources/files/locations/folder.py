@@ -1,6 +1,7 @@
 """A folder on this machine."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import timedelta
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from lakehouse.errors import SetupError
-from lakehouse.sources.files.locations.location import Entry, changed_meanwhile
+from lakehouse.sources.files.locations.location import Entry, changed_meanwhile, temporary_name
 from lakehouse.sources.files.locations.tree import Tree, make_stamp
 
 
@@ -50,3 +51,18 @@ class Folder(Tree):
             raise changed_meanwhile(entry) from None
         except OSError as error:
             raise SetupError(f"{self._root / entry.name} cannot be read: {error.strerror}.") from error
+
+    def put(self, name: str, file: IO[bytes]) -> None:
+        path, temporary = self._root / name, self._root / temporary_name(name)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with temporary.open("wb") as copy:
+                shutil.copyfileobj(file, copy)
+                copy.flush()
+                os.fsync(copy.fileno())
+            temporary.replace(path)
+        except OSError as error:
+            raise SetupError(f"{path} cannot be written: {error.strerror}.") from error
+        finally:
+            with suppress(OSError):
+                temporary.unlink()

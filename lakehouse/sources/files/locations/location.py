@@ -1,6 +1,7 @@
 """What the files source needs from a folder, a bucket or a server."""
 
 import pkgutil
+import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -88,6 +89,10 @@ class Location(ABC):
     def open(self, entry: Entry) -> IO[bytes]:
         """The content of an entry that `find` gave, as a seekable binary file."""
 
+    def put(self, name: str, file: IO[bytes]) -> None:
+        """Writes a file and the folders above it. A reader sees the former file or the new one, whole."""
+        raise SetupError(f"{self.source.name} cannot write to {self.url.partition('://')[0]}.")
+
     def close(self) -> None:  # noqa: B027 - most locations hold no connection
         pass
 
@@ -119,6 +124,12 @@ def open_location(source: Source[FilesSource]) -> Location:
 
 def scratch_file() -> IO[bytes]:
     return SpooledTemporaryFile(BATCH_BYTES)
+
+
+def temporary_name(name: str) -> str:
+    """Beside the file, and hidden from whoever collects such files."""
+    folder, slash, _ = name.rpartition("/")
+    return f"{folder}{slash}.{secrets.token_hex(8)}.tmp"
 
 
 def changed_meanwhile(entry: Entry) -> TransientError:

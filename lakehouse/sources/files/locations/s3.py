@@ -56,3 +56,12 @@ class Bucket(Location):
                 raise
             shutil.copyfileobj(response["Body"], file, 2**20)
         return file
+
+    def put(self, name: str, file: IO[bytes]) -> None:
+        from boto3.s3.transfer import TransferConfig, create_transfer_manager
+
+        with (
+            s3_errors(f"{self.source.name} ({name})"),
+            create_transfer_manager(self.client, TransferConfig()) as uploads,
+        ):
+            uploads.upload(file, self._bucket, self._prefix + name).result()

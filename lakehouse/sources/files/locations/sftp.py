@@ -4,10 +4,17 @@ import logging
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import PurePosixPath
 from typing import IO, Any
 
 from lakehouse.errors import LakehouseError, SetupError, TransientError
-from lakehouse.sources.files.locations.location import TIMEOUT_SECONDS, Entry, changed_meanwhile, scratch_file
+from lakehouse.sources.files.locations.location import (
+    TIMEOUT_SECONDS,
+    Entry,
+    changed_meanwhile,
+    scratch_file,
+    temporary_name,
+)
 from lakehouse.sources.files.locations.server import Server
 from lakehouse.sources.files.locations.tree import make_stamp
 
@@ -31,6 +38,18 @@ class _PinnedKey(paramiko.MissingHostKeyPolicy):
                 f"The host key of {hostname} is {'not `host_key`' if self._fingerprint else 'not known'}. "
                 f"It presented {key.fingerprint}. If the server's owner confirms that, set it as `host_key`."
             )
+
+
+def _rename(sftp: Any, name: str, new_name: str) -> None:
+    try:
+        sftp.posix_rename(name, new_name)
+    except OSError as error:
+        if error.errno:
+            raise
+        # The server lacks that extension, and the protocol's own rename replaces nothing.
+        with suppress(FileNotFoundError):
+            sftp.remove(new_name)
+        sftp.rename(name, new_name)
 
 
 class SftpServer(Server):
@@ -88,6 +107,20 @@ class SftpServer(Server):
             except FileNotFoundError:
                 raise changed_meanwhile(entry) from None
         return file
+
+    def put(self, name: str, file: IO[bytes]) -> None:
+        temporary = temporary_name(name)
+        with self.connection() as sftp:
+            for folder in reversed(PurePosixPath(name).parents[:-1]):
+                with suppress(OSError):  # It is there, or else the upload says what is wrong.
+                    sftp.mkdir(str(folder))
+            try:
+                sftp.putfo(file, temporary)
+                _rename(sftp, temporary, name)
+            except BaseException:
+                with suppress(*self.driver_errors):
+                    sftp.remove(temporary)
+                raise
 
     def close(self) -> None:
         super().close()
