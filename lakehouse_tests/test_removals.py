@@ -63,6 +63,9 @@ REMOVALS = {
         destinations/sql/engines/redshift.py:drop_abandoned
     """,
     "It takes a table out of our own publication, and removes no row": "sources/sql/pgoutput/log.py:_tidy",
+    "An export replaces its own earlier result": """
+        steps/export/database.py:export_table sources/files/locations/folder.py:put
+    """,
     "It is temporary, or is written again at once": """
         lake/manifest_cache.py:_save destinations/catalog/hive.py:set_columns
         destinations/sql/grants.py:update_grants destinations/sql/records.py:save_layout

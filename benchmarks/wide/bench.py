@@ -31,6 +31,9 @@ class Load:
     """How much there is to load, in the unit of the case."""
     rows: Mapping[str, int]
     """What the warehouse must then count, for each table with an optional `where` clause."""
+    step: Mapping[str, Any] | None = None
+    confirm: Callable[[Path], bool] = lambda _: True
+    """Whether the step has left what it should in the project's folder."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +119,9 @@ class Bench:
         }
         (folder / "lakehouse.yaml").write_text(yaml.safe_dump(settings))
         (folder / "sources" / f"{SOURCE}.yaml").write_text(yaml.safe_dump(dict(load.source)))
+        if load.step:
+            (folder / "steps").mkdir()
+            (folder / "steps/after.yaml").write_text(yaml.safe_dump(dict(load.step)))
         (folder / "commands.txt").write_text("".join(f"lakehouse {line}\n" for line in load.commands))
         return folder
 
@@ -138,6 +144,8 @@ def _run(lines: Sequence[str], project: Path, load: Load, rows: Mapping[str, int
         }
     if found != rows:
         raise BenchmarkError(f"the warehouse counts {found}, and should count {rows}")
+    if not load.confirm(project):
+        raise BenchmarkError("the step has not written every row")
     return Result(load, sum(run.seconds for run in runs), cpu_seconds, max(run.peak_bytes for run in runs))
 
 

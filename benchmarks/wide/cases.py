@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from benchmarks.wide import documents, tables
+from benchmarks.wide import documents, outputs, tables
 from benchmarks.wide.bench import SOURCE, Bench, Command, Job, Load
 from benchmarks.wide.tables import TABLE
 
@@ -236,6 +236,12 @@ CASES = {
     "rejected": Case(rejected_rows, large_csv, "rows"),
     "masked-csv": Case(masked_csv, large_csv, "rows"),
     "masked-json": Case(masked_documents, regular_documents, "kB"),
+    **{
+        f"export-{kind}": Case(outputs.exporting(load, kind), load, "rows")
+        for load, kinds in ((large_csv, ("csv", "jsonl", "parquet")), (small_csv, ("xlsx", "db")))
+        for kind in kinds
+    },
+    "for-each": Case(outputs.fanning_out(small_csv), small_csv, "rows"),
     "reverse-backfill": Case(reverse_backfill, backfill, "days"),
     **{
         f"years-{command}": Case(_after(years, command), years, "days")

@@ -77,6 +77,7 @@ class Lakehouse:
         replace: bool = False,
         dbt: bool = True,
         full_refresh: bool = False,
+        models: str | None = None,
     ) -> RunResult:
         """Loads, as `lakehouse run` does.
 
@@ -87,6 +88,7 @@ class Lakehouse:
             replace: With `refresh`, drops the row versions that the source no longer has.
             dbt: False stops at the warehouse, before dbt models and steps.
             full_refresh: Has dbt build its incremental models anew.
+            models: Builds only these dbt models, in dbt's syntax: `orders+ tag:daily`.
 
         Raises:
             lakehouse.errors.RunError: If anything failed. The rest has loaded, and `error.result` tells.
@@ -102,7 +104,9 @@ class Lakehouse:
         tables = [table for tables in project.select(selectors).values() for table in tables]
         ends = [None if end in (date.min, date.max) else end for end in (wanted.first, wanted.last)]
         span = None if days is None else project.day_range(tables, *ends)
-        request = RunRequest(project, selectors, span, ExtractOptions(refresh, replace), dbt, full_refresh)
+        request = RunRequest(
+            project, selectors, span, ExtractOptions(refresh, replace), dbt, full_refresh, models
+        )
         with self._working(), tuned_for_bulk_work():
             try:
                 succeeded = run_project(request, "python", summary)

@@ -29,12 +29,15 @@ class RunRequest:
     options: ExtractOptions
     with_dbt: bool = True
     full_refresh: bool = False
+    models: str | None = None
 
     def __post_init__(self) -> None:
         if not self.project.sources:
             raise UsageError(
                 "The project has no sources. Describe one in sources/NAME.yaml, or run `lakehouse add`."
             )
+        if self.models and not (self.with_dbt and find_dbt_project(self.project)):
+            raise UsageError("--models needs a dbt project with models, and goes without --no-dbt.")
         if self.options.replace and not self.options.refresh:
             raise UsageError("--replace goes with --refresh.")
         if self.options.refresh and not self.days:
@@ -54,7 +57,9 @@ def run_project(request: RunRequest, caller: Caller, observer: Observer) -> bool
         from lakehouse.orchestration.launch import run_downstream
 
         below = [table for tables in selected.values() for table in tables] if request.selectors else None
-        built = run_downstream(project, below, failed, request.days, request.full_refresh, observer)
+        built = run_downstream(
+            project, below, failed, request.days, request.full_refresh, observer, request.models
+        )
     return built and not failed
 
 

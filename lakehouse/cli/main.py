@@ -20,6 +20,7 @@ _MODULES = {
     "add": "add",
     "validate": "validate",
     "run": "run",
+    "dbt": "dbt",
     "ui": "ui",
     "sql": "inspect",
     "status": "inspect",

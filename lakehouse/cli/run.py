@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     "--replace", is_flag=True, help="With --refresh: drop row versions that the source no longer has."
 )
 @click.option("--no-dbt", is_flag=True, help="Stop at the warehouse: no dbt models and no steps.")
+@click.option(
+    "--models", "--select", metavar="SELECTION", help="Build only these dbt models, as dbt selects them."
+)
 @click.option("--full-refresh", is_flag=True, help="Have dbt build its incremental models anew.")
 @format_option
 def run(
@@ -35,6 +38,7 @@ def run(
     refresh: bool,
     replace: bool,
     no_dbt: bool,
+    models: str | None,
     full_refresh: bool,
     output_format: str,
 ) -> None:
@@ -45,7 +49,9 @@ def run(
 
     tables = [table for tables in project.select(selectors).values() for table in tables]
     days = day_range(project, tables, day, first, last)
-    request = RunRequest(project, selectors, days, ExtractOptions(refresh, replace), not no_dbt, full_refresh)
+    request = RunRequest(
+        project, selectors, days, ExtractOptions(refresh, replace), not no_dbt, full_refresh, models
+    )
     if not (project.asset_files or any(map(_may_use_pandas, tables))):
         spare_arrow_pandas()
     report = RunReport()

@@ -54,6 +54,8 @@ def unused_options(project: Project, config: Model) -> Iterator[tuple[str, str]]
 
 def sql_faults(project: Project) -> Iterator[str]:
     kind = project.settings.warehouse.type
-    for folder in ("migrations", "dbt_project/models") if kind not in DESTINATIONS.built_in else ():
+    for folder in (
+        ("migrations", f"{project.settings.dbt_project}/models") if kind not in DESTINATIONS.built_in else ()
+    ):
         if any((project.folder / folder).rglob("*.sql")):
             yield f"{folder}/ needs a warehouse that speaks SQL, and {kind} does not"

@@ -97,6 +97,8 @@ def _read_project(
     for name, source in valid.items():
         for option, message in unused_options(project, source):
             files[name].report((option,), message)
+    if "dbt_project" in settings.model_fields_set and not (project.dbt_folder / "dbt_project.yml").is_file():
+        settings_file.report(("dbt_project",), "that folder has no dbt_project.yml")
     for message in sql_faults(project):
         settings_file.report(("warehouse",), message)
     for name, valid_step in project.steps.items():

@@ -55,6 +55,10 @@ class Project:
         return sorted(self.folder.glob("assets/[!._]*.py"))
 
     @property
+    def dbt_folder(self) -> Path:
+        return self.path(self.settings.dbt_project).resolve()
+
+    @property
     def has_steps(self) -> bool:
         return bool(self.steps or self.asset_files)
 
@@ -202,7 +206,7 @@ class Table(Generic[TableOptions]):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Step:
-    """A SQL file or script that runs for each day: one file in `steps/`."""
+    """A SQL file, script or export that runs for each day: one file in `steps/`."""
 
     project: Project
     name: str

@@ -47,6 +47,8 @@ class Settings(Model):
     """Where the tables go. By default, a DuckDB file."""
     catalog: CatalogConfig | None = None
     """Where to register the lake's tables for Spark, Trino or Athena."""
+    dbt_project: str = "dbt_project"
+    """The folder that holds `dbt_project.yml`."""
     privacy_key: Secret | None = None
     """Keys the hashes of masked fields and erased keys. By default `LAKEHOUSE_PRIVACY_KEY`."""
     maintenance: Maintenance = Field(default_factory=Maintenance)

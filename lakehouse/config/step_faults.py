@@ -6,12 +6,11 @@ from pathlib import Path
 
 from lakehouse.config.catalog import HiveConfig
 from lakehouse.config.days import DAY_PLACEHOLDERS, PLACEHOLDER
+from lakehouse.config.dbt_files import BUILT, dbt_files
 from lakehouse.config.project import DBT_PREFIX, Step
 from lakehouse.config.yaml_file import Location
 from lakehouse.core.suggestions import did_you_mean
 from lakehouse.errors import UsageError
-
-_NOT_MODELS = ("target", "logs", "macros", "tests", "analyses")
 
 
 def step_faults(
@@ -58,7 +57,7 @@ def _dependency_fault(
         advice = did_you_mean(name, [*step_names, *tables]) + " A table is SOURCE.TABLE, a model dbt.MODEL."
         return None if name in step_names else f"no step is named '{name}'. {advice}"
     if (model := name.removeprefix(DBT_PREFIX)) in step.models:
-        models = _dbt_names(project.folder / "dbt_project")
+        models = _dbt_names(project.dbt_folder)
         return None if model in models else f"dbt has no model '{model}'. {did_you_mean(model, models)}"
     try:
         project.select([name])
@@ -69,8 +68,7 @@ def _dependency_fault(
 
 def _dbt_names(folder: Path) -> set[str]:
     """Models and seeds are named by their files, which spares running `dbt parse`."""
-    roots = [each for each in folder.glob("*") if each.is_dir() and each.name not in _NOT_MODELS]
-    return {path.stem for root in roots for path in root.rglob("*") if path.suffix in (".sql", ".py", ".csv")}
+    return {path.stem for path in dbt_files(folder, *BUILT) if path.suffix in (".sql", ".py", ".csv")}
 
 
 def _cycle(step: Step) -> list[str] | None:

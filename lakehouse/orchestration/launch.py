@@ -12,7 +12,7 @@ import dagster as dg
 from lakehouse.config.days import now
 from lakehouse.config.project import Project, Table
 from lakehouse.destinations.sql.warehouse import open_warehouse
-from lakehouse.errors import LakehouseError
+from lakehouse.errors import LakehouseError, UsageError
 from lakehouse.lake.lake import open_lake
 from lakehouse.lake.run_log import Run
 from lakehouse.orchestration.dbt.progress import dbt_job, models_below
@@ -32,6 +32,7 @@ def run_downstream(
     days: tuple[date, date] | None,
     full_refresh: bool,
     observer: Observer,
+    chosen_models: str | None = None,
 ) -> bool:
     """Runs what lies below some tables (None: everything). Returns whether all of it succeeded."""
     succeeded = True
@@ -43,7 +44,7 @@ def run_downstream(
                 lake = open_lake(project)
                 unready = failed | never_loaded(project, lake, open_warehouse(project, lake))
                 with observer.stage("dbt: building the models"):
-                    succeeded = _run_dbt(dbt, below, unready, instance, observer, full_refresh)
+                    succeeded = _run_dbt(dbt, below, unready, instance, observer, full_refresh, chosen_models)
             if project.has_steps:
                 with observer.stage("steps: running those that are due"):
                     succeeded &= run_steps(project, instance, observer, below, days)
@@ -60,6 +61,7 @@ def _run_dbt(
     instance: dg.DagsterInstance,
     observer: Observer,
     full_refresh: bool,
+    chosen: str | None,
 ) -> bool:
     from lakehouse.orchestration.dbt.assets import build_dbt_assets
 
@@ -71,6 +73,8 @@ def _run_dbt(
         open_lake(dbt.project).run_log.append(ended(run, "failure", stored_error(error)))
         raise
     wanted = set(models.keys) if below is None else models_below(models, below)
+    if chosen:
+        wanted = _selected(models, chosen)
     held_back = wanted & models_below(models, unready)
     succeeded = True
     if selection := sorted(wanted - held_back):
@@ -82,3 +86,21 @@ def _run_dbt(
         names = ", ".join(sorted(key.path[-1] for key in held_back))
         observer.say(f"dbt skipped models whose tables are not loaded: {names}")
     return succeeded
+
+
+def _selected(models: dg.AssetsDefinition, selection: str) -> set[dg.AssetKey]:
+    """A mistyped name among several must not pass for one that has nothing to do."""
+    from dagster_dbt import build_dbt_asset_selection
+    from dbt_common.exceptions import DbtBaseException
+
+    keys: set[dg.AssetKey] = set()
+    for part in selection.split():
+        try:
+            with redirect_stdout(io.StringIO()):
+                found = build_dbt_asset_selection([models], part).resolve([models])
+        except DbtBaseException as error:
+            raise UsageError(f"dbt cannot read the selection {part}: {error}") from None
+        if not found:
+            raise UsageError(f"No dbt model matches {part}. `lakehouse dbt ls` lists them.")
+        keys |= found
+    return keys

@@ -152,7 +152,8 @@ def test_a_spark_step_publishes_a_day_only_when_it_ends_well(tmp_path, metastore
 
 
 HIVE_SQL = """
-create table if not exists default.totals (total double, note string) partitioned by (ds string) stored as parquet;
+create table if not exists default.totals (total double, note string) partitioned by (ds string)
+stored as parquet;
 -- a comment; with a semicolon
 insert overwrite default.totals partition (ds)
 select sum(total), concat(:note, ';it\\'s'), cast(:ds as string) from sql_clean_shop.orders where _ds = :ds;

@@ -1,6 +1,8 @@
 """The manual's YAML is valid, and its SQL and Python run on the demo."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 from datetime import datetime
 
 import jsonschema
@@ -92,7 +94,9 @@ def test_steps_migrations_queries_and_the_python_api_run_on_the_demo(tmp_path, m
     generate(tmp_path, start, datetime.fromisoformat(f"{D1}T23:59Z"))
     write_files(project, DOCS / "steps.md")
     write_files(project, DOCS / "warehouses.md")
-    (tmp_path / "steps/customer_totals.yaml").unlink()  # Spark is left to the slow suite.
+    write_files(project, DOCS / "exports.md")
+    for name in ("customer_totals", "hive_totals"):  # Spark is left to the slow suite.
+        (tmp_path / f"steps/{name}.yaml").unlink()
     monkeypatch.setenv("EXPORT_TOKEN", "a-token")
     monkeypatch.setenv("LAKEHOUSE_ENV", "prod")
     project.settings(environments={"prod": {}}, lake={"url": "lake"})
@@ -101,6 +105,11 @@ def test_steps_migrations_queries_and_the_python_api_run_on_the_demo(tmp_path, m
     project.run("shop", "billing", "hr", "--date", D1)
 
     assert project.sql("SELECT amount FROM totals") == project.sql("SELECT sum(amount) FROM billing.invoices")
+    [(invoices,)] = project.sql("SELECT count(*) FROM billing.invoices")
+    assert len((tmp_path / f"exports/invoices-{D1}.csv").read_text().splitlines()) == invoices + 1
+    assert len(list(tmp_path.glob(f"exports/{D1}/*.csv"))) == 3
+    with closing(sqlite3.connect(tmp_path / "reports.db")) as reports:
+        assert reports.execute("SELECT invoices FROM daily_invoices").fetchall() == [(invoices,)]
     assert project.sql("SELECT count(*) FROM _lakehouse.migrations") == [(1,)]
     for block in examples("sql"):
         if block.page.name == "catalog.md":

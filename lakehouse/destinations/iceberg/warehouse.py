@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from lakehouse.config.dbt_files import dbt_files
 from lakehouse.config.project import Project, Source, Table
 from lakehouse.config.warehouse import IcebergConfig
 from lakehouse.core.columns.names import SEPARATOR
@@ -87,10 +88,10 @@ class IcebergWarehouse(Warehouse):
     @contextmanager
     def handed_over(self) -> Iterator[None]:
         """dbt gets a DuckDB file with views of the sources and copies of its own tables."""
-        engine, models = self._engine, self._project.folder / "dbt_project"
+        engine, models = self._engine, dbt_files(self._project.dbt_folder, "model-paths")
         file = engine.folder / f"{DATABASE}.duckdb"
         # Its sources may be other programs' tables in the same catalog.
-        declared = [path.read_text(errors="replace") for path in models.glob("models/**/*.y*ml")]
+        declared = [path.read_text(errors="replace") for path in models if path.match("*.y*ml")]
         with engine.transaction(_USERS_LOCK), engine.ample_memory():
             engine.clear(file)
             checkout = Checkout(engine, " ".join(declared), for_dbt=True)

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import yaml
 from filelock import FileLock
 
+from lakehouse.config.dbt_files import BUILT, dbt_files, dbt_paths
 from lakehouse.config.project import Project, Table
 from lakehouse.core.columns.names import SEPARATOR
 from lakehouse.core.redaction import redact
@@ -30,13 +31,13 @@ if TYPE_CHECKING:
 PROFILE = "lakehouse"
 DBT_ENVIRONMENT = {"DBT_SEND_ANONYMOUS_USAGE_STATS": "false", "DO_NOT_TRACK": "1"}
 
-_NOT_INPUTS = ("target", "logs")
+_SETTINGS = ("dbt_project.yml", "packages.yml", "dependencies.yml", "selectors.yml", ".dbtignore")
 _PLACEHOLDER_SERVER = {"host": "localhost", "port": 5432, "user": "", "password": "", "dbname": "warehouse"}
 
 
 @dataclass(frozen=True)
 class DbtProject:
-    """The folder `dbt_project`, and the means to run dbt in it."""
+    """The folder of a dbt project, and the means to run dbt in it."""
 
     project: Project
     folder: Path
@@ -50,17 +51,23 @@ class DbtProject:
         engine = self.project.settings.warehouse.type
         manifest, stamp = self.build_folder / "manifest.json", self.build_folder / "parsed"
         with FileLock(self.build_folder / "lock"):
-            write_sources(self.project, self.folder, self._files())
+            parsing = self.prepare()
             wanted = fingerprint(engine, self._inputs())
             if not (manifest.exists() and stamp.exists() and stamp.read_text() == wanted):
-                parsing = self.build_folder / "parse"
-                write_profile(parsing, _parsing_target(engine))
-                if self._needs_packages():
-                    self.call("deps", parsing)
                 self.call("parse", parsing, *self.day_variables([]))
                 (parsing / "manifest.json").replace(manifest)
                 stamp.write_text(fingerprint(engine, self._inputs()))
         return manifest
+
+    def prepare(self, *, installs_packages: bool = True) -> Path:
+        """Writes the sources. Returns a folder with a profile that serves to parse, and cannot connect."""
+        write_sources(self.project, self.folder, self._files())
+        write_profile(
+            parsing := self.build_folder / "parse", _parsing_target(self.project.settings.warehouse.type)
+        )
+        if installs_packages and self._needs_packages():
+            self.call("deps", parsing)
+        return parsing
 
     def day_variables(self, days: Collection[str]) -> list[str]:
         """`first_day` and `last_day` span the days that the models have yet to see."""
@@ -84,19 +91,18 @@ class DbtProject:
             yield Path(folder)
 
     def _files(self) -> list[Path]:
-        roots = [entry for entry in self.folder.iterdir() if entry.name not in _NOT_INPUTS]
-        return sorted(path for root in roots for path in (root, *root.rglob("*")) if path.is_file())
+        return [
+            *(path for name in _SETTINGS if (path := self.folder / name).is_file()),
+            *dbt_files(self.folder),
+        ]
 
     def _inputs(self) -> list[tuple[str, int]]:
         """By content, since a checkout or an image layer changes the files' times."""
-        return [
-            (path.relative_to(self.folder).as_posix(), zlib.crc32(path.read_bytes()))
-            for path in self._files()
-        ]
+        return [(os.path.relpath(path, self.folder), zlib.crc32(path.read_bytes())) for path in self._files()]
 
     def _needs_packages(self) -> bool:
         has_packages = any((self.folder / name).exists() for name in ("packages.yml", "dependencies.yml"))
-        return has_packages and not (self.folder / "dbt_packages").exists()
+        return has_packages and not dbt_paths(self.folder, "packages-install-path")[0].exists()
 
     def call(self, command: str, folder: Path, *options: str) -> None:
         arguments = [dbt_executable(), command, "--quiet", "--no-use-colors", "--profile", PROFILE, *options]
@@ -129,10 +135,8 @@ def table_of_source(project: Project, node: Mapping[str, Any]) -> Table[Any] | N
 
 
 def find_dbt_project(project: Project) -> DbtProject | None:
-    folder = project.folder / "dbt_project"
-    has_models = any(
-        path.relative_to(folder).parts[0] not in (*_NOT_INPUTS, "macros") for path in folder.rglob("*.sql")
-    )
+    folder = project.dbt_folder
+    has_models = any(path.suffix in (".sql", ".py", ".csv") for path in dbt_files(folder, *BUILT))
     return DbtProject(project, folder) if has_models and (folder / "dbt_project.yml").exists() else None
 
 

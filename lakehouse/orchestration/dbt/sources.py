@@ -7,6 +7,7 @@ from pathlib import Path
 
 import yaml
 
+from lakehouse.config.dbt_files import dbt_paths
 from lakehouse.config.project import Project
 from lakehouse.core.columns.names import SEPARATOR
 
@@ -41,8 +42,7 @@ def write_sources(project: Project, folder: Path, inputs: Iterable[Path]) -> Non
         ]
         if source.name not in declared:
             sources.append({"name": source.name, "tables": tables})
-    settings = yaml.safe_load((folder / "dbt_project.yml").read_bytes())
-    target = folder / settings.get("model-paths", ["models"])[0] / GENERATED
+    target = dbt_paths(folder, "model-paths")[0] / GENERATED
     text = _HEADER + yaml.safe_dump({"sources": sources}, sort_keys=False, allow_unicode=True)
     if not (target.exists() and target.read_text(encoding="utf-8") == text):
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -35,7 +35,7 @@ def export_file(
         write = WRITERS[config.format_of(name)]
     except ValueError as error:
         raise SetupError(f"{step}: {error}.") from None
-    access = {each: getattr(config, each) for each in FilesSource.model_fields if hasattr(config, each)}
+    access = {option: value for option, value in config if option in FilesSource.model_fields}
     options = FilesSource.model_construct(url=Deferred(root or "."), **access)
     with (
         closing(open_location(Source(step.project, str(step), options))) as location,
