@@ -54,6 +54,7 @@ def test_yaml_is_valid_for_the_product_and_for_editors(block, tmp_path):
     project = ProjectFolder(tmp_path)
     shutil.copytree(ROOT / "sources", tmp_path / "sources")
     project.write("expectations/orders.json", '{"expectations": []}')
+    project.write("analytics/dbt_project.yml", "name: analytics")
     write_files(project, block.page)
     excerpt = read_yaml(project.write("excerpt.yaml", block.text), str(block))
     assert excerpt.faults == []
