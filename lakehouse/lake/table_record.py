@@ -103,7 +103,7 @@ class TableRecord:
 
     def follow_source(
         self,
-        columns: dict[str, str],
+        columns: dict[str, str] | None,
         tables: tuple[FlatTable, ...],
         change: str = "",
         *,

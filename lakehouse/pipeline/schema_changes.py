@@ -11,7 +11,7 @@ from lakehouse.config.table import Capture, LoadMode
 from lakehouse.core.columns import types
 from lakehouse.core.columns.names import column_name
 from lakehouse.core.columns.raw import RAW_SWEPT, Reading
-from lakehouse.core.columns.schema import ELEMENT, Alterations, Column, FlatTable
+from lakehouse.core.columns.schema import ELEMENT, Alterations, Column, FlatTable, spell_path
 from lakehouse.core.columns.types import ColumnType, Kind
 from lakehouse.errors import DataError
 from lakehouse.lake.lake import Lake
@@ -22,6 +22,8 @@ from lakehouse.sources.reader import Reader
 from lakehouse.transform.shape_rules import ShapeRules, folded_reference, refers_to
 from lakehouse.transform.unpacking import without_bookkeeping
 from lakehouse.transform.values import stated_type
+
+_MOST_NAMED = 10
 
 Columns = Mapping[str, str]
 """A source's columns in their order, each with its type. That is empty where only the values can tell."""
@@ -56,12 +58,25 @@ def notice_changes(table: Table[Any], lake: Lake, reader: Reader, *, accept: boo
                 f"kept out. Once they are deleted at the source too, run `lakehouse resync {table}`."
             )
     policy.change(lambda old: with_renamed_fields(old, change.renamed))
-    needs_fill = table.config.capture is not Capture.FULL_TABLE
+    needs_fill = table.config.capture is Capture.WINDOW
     remedy = f" `lakehouse resync {table}` brings the rows that are loaded up to date."
     message = f"The source's columns have changed: {description}.{'' if _is_refilled(table) else remedy}"
     record.follow_source(
         seen, change.tables(), message, needs_rebuild=change.needs_rebuild, needs_fill=needs_fill
     )
+
+
+def recorded_fields(table: Table[Any], lake: Lake) -> set[str]:
+    return {spell_path(column.path) for flat in lake.record(table).tables for column in flat.columns}
+
+
+def notice_fields(table: Table[Any], lake: Lake, known: set[str], *, needs_fill: bool) -> None:
+    """For a collection, whose documents alone show a change. `known` were recorded before the run."""
+    if known and (new := sorted(recorded_fields(table, lake) - known)):
+        more = f" and {len(new) - _MOST_NAMED:,} more" if len(new) > _MOST_NAMED else ""
+        message = f"The source has new fields: {', '.join(f'`{name}`' for name in new[:_MOST_NAMED])}{more}."
+        record = lake.record(table)
+        record.follow_source(None, record.tables, message, needs_fill=needs_fill)
 
 
 def _first_columns(table: Table[Any], lake: Lake, now: Columns) -> Columns:

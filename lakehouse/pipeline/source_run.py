@@ -29,7 +29,7 @@ from lakehouse.pipeline.held_back import held_back
 from lakehouse.pipeline.loading import Loader
 from lakehouse.pipeline.outcomes import Checked, Cleaned, Extracted, Failed, Layer, Outcome, Warned
 from lakehouse.pipeline.repair.automatic import AutomaticRepairs
-from lakehouse.pipeline.schema_changes import notice_changes
+from lakehouse.pipeline.schema_changes import notice_changes, notice_fields, recorded_fields
 from lakehouse.privacy import audit
 from lakehouse.sources.reader import open_reader
 
@@ -95,12 +95,18 @@ class SourceRun:
             extractors = [self._extractor(table, self._options) for table in self._layers]
             yield from repairs.before_extracting(days, extractors)
             self._audit_refresh(days)
+            collections = self._layers if self._source.config.holds_bson else ()
+            fields = {table: recorded_fields(table, self._lake) for table in collections}
 
             for day in days:
                 with self._loader.early(day, may_load) as early:
                     yield from self._publish_day(day, early)
                 if day != days[-1] and self._loader.is_due and may_load():
                     yield from self._loader.load()
+            for table, known in fields.items():
+                despite_races(
+                    partial(notice_fields, table, self._lake, known, needs_fill=table in self._tables_read)
+                )
             yield from self._loader.load(is_last=True)
 
             yield from repairs.after_loading(self._reader, self._tables_read, self._failed_days, self._reload)

@@ -15,6 +15,7 @@ from lakehouse.config.table import LoadMode
 from lakehouse.core.columns import names, types
 from lakehouse.core.columns.limits import Limits
 from lakehouse.core.columns.raw import (
+    BOOKKEEPING,
     MESSAGE_COLUMNS,
     RAW_AS_OF,
     RAW_DELETED,
@@ -163,7 +164,13 @@ class Cleaner:
             top[names.FILE] = batch.column(RAW_FILE).cast(pa.string()).filter(accepted)
         if self.table.load is LoadMode.SCD2:
             cursor = self.cursor.name if self.cursor else None
-            top[names.ROW_HASH] = row_hashes(flat_tables, arrays, cursor, self._unpacker.data(batch).schema)
+            raw = pa.schema(
+                [
+                    *self._unpacker.data(batch).schema,
+                    *(each for each in batch.schema if each.name in BOOKKEEPING),
+                ]
+            )
+            top[names.ROW_HASH] = row_hashes(flat_tables, arrays, cursor, raw)
         batches = {
             flat.name: _assemble(self.columns(flat), arrays[flat.name])
             for flat in flat_tables

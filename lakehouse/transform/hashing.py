@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakehouse.core.columns.names import PARENT_ID, ROW_ID
-from lakehouse.core.columns.row_hash import BLANK, TYPE_WIDTH, VALUE_WIDTH
+from lakehouse.core.columns.raw import RAW_DELETED, RAW_SNAPSHOT
+from lakehouse.core.columns.row_hash import BLANK, LOGGED, TYPE_WIDTH, VALUE_WIDTH
 from lakehouse.core.columns.schema import FieldPath, FlatTable
 from lakehouse.core.columns.types import TEXT
 from lakehouse.transform.values import map_values, plain_values, stated_type
@@ -94,7 +95,8 @@ def row_hashes(
         hashed = pa.array(
             (_short_hash(each, VALUE_WIDTH) for each in values.dictionary.to_pylist()), pa.string()
         )
-        parts += [stated, hashed.take(values.indices)]
+        is_logged = raw and RAW_DELETED in raw.names and RAW_SNAPSHOT not in raw.names and name in raw.names
+        parts += [stated + (LOGGED if is_logged else BLANK), hashed.take(values.indices)]
     return pc.ascii_rtrim(pc.binary_join_element_wise(*parts, ""), BLANK) if altered else parts[0]
 
 

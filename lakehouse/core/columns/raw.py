@@ -25,6 +25,7 @@ RAW_SWEPT = "_raw_swept_at"  # timestamp: the file holds a sweep's tombstones, e
 RAW_RESPELLED = "_raw_respelled"  # true: those tombstones are of keys that the source has respelled
 RAW_DELETED = "_raw_deleted"  # boolean: a log says that the row's key was deleted
 RAW_AS_OF = "_raw_as_of"  # timestamp: the row is its key's state then, and beats all earlier rows of the lake
+RAW_SNAPSHOT = "_raw_snapshot"  # true: a captured table's row is from a snapshot, and no change in its log
 RAW_GONE = "_raw_gone_at"  # timestamp: when a sweep found that the source lacks this appended row
 RAW_CHECKSUM = (
     "_raw_checksum"  # int32: the database's own hash of the row; its metadata says of which columns
@@ -34,7 +35,7 @@ RAW_MOVE = "_raw_move"  # int64: pairs a changed key's deletion with its new row
 BOOKKEEPING = (
     *(RAW_PARTITION, RAW_SENT),
     *(RAW_FILE, RAW_LINE, RAW_ERROR, RAW_BYTES, RAW_SWEPT, RAW_RESPELLED, RAW_DELETED),
-    *(RAW_AS_OF, RAW_GONE, RAW_CHECKSUM, RAW_UNCHANGED, RAW_MOVE),
+    *(RAW_AS_OF, RAW_SNAPSHOT, RAW_GONE, RAW_CHECKSUM, RAW_UNCHANGED, RAW_MOVE),
 )
 MESSAGE_COLUMNS = {
     names.PARTITION: (RAW_PARTITION, BIGINT),

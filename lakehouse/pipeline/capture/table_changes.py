@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from lakehouse.config.table import TableConfig
-from lakehouse.core.columns.raw import RAW_AS_OF
+from lakehouse.core.columns.raw import RAW_AS_OF, RAW_SNAPSHOT
 from lakehouse.core.streams import prefetch
 from lakehouse.errors import EmptyTableError
 from lakehouse.lake.lake import Lake
@@ -65,6 +65,7 @@ class TableChanges:
     def compare(self, log: ChangeLog) -> None:
         """Looks for what has happened to the table that its changes do not show."""
         signature = log.signature(self._table)
+        notice_changes(self._table, self._lake, log.reader)
         if not self.known or self.outdated or signature != self.known.signature:
             notice_changes(self._table, self._lake, log.reader)  # It may refuse a renamed, masked column.
         if not self.is_followed:
@@ -89,9 +90,11 @@ class TableChanges:
         """Stores the rows that differ from the lake's, and a deletion for each key that has gone."""
         table, pending = self._table, self._pending
         signature, earlier = log.signature(table), self._files()
+        notice_changes(table, self._lake, log.reader)
         rows = pending.privacy_filter.apply(log.reader.read(table, table.source.window(at.date())))
         with closing(prefetch(rows)) as read:
-            files = self._store(read, at, deleted=False)
+            marked = (batch.append_column(RAW_SNAPSHOT, pa.repeat(True, len(batch))) for batch in read)
+            files = self._store(marked, at, deleted=False)
         if any(file.rows for file in earlier):
             with compare(table, self._lake, earlier, files) as difference:
                 is_empty = not any(file.rows for file in files)
