@@ -27,7 +27,7 @@ from lakehouse.destinations.sql.table_writer import widened
 
 TARGET_BYTES, CODEC = "write.target-file-size-bytes", "write.parquet.compression-codec"
 # Smaller than Iceberg's usual 512 MB, since a merge rewrites each file in which it changes a row.
-DEFAULTS = {TARGET_BYTES: str(64 * 2**20), CODEC: "snappy"}
+DEFAULTS = {TARGET_BYTES: str(64 * 2**20), CODEC: "zstd"}
 
 _ROW_GROUP_BYTES = 32 * 2**20
 _BATCH_ROWS = 2**16
@@ -138,6 +138,7 @@ class DataFiles:
             self._arrow,
             compression=self.setting(CODEC).replace("uncompressed", "none"),
             dictionary_pagesize_limit=_DICTIONARY_BYTES,
+            write_batch_size=_BATCH_ROWS // 8,
             store_decimal_as_integer=True,
             store_schema=False,
         )
