@@ -65,7 +65,6 @@ class TableChanges:
     def compare(self, log: ChangeLog) -> None:
         """Looks for what has happened to the table that its changes do not show."""
         signature = log.signature(self._table)
-        notice_changes(self._table, self._lake, log.reader)
         if not self.known or self.outdated or signature != self.known.signature:
             notice_changes(self._table, self._lake, log.reader)  # It may refuse a renamed, masked column.
         if not self.is_followed:
