@@ -1,7 +1,9 @@
 """`lakehouse run`"""
 
+import signal
 import sys
-from datetime import date
+from datetime import date, datetime
+from threading import Event, Lock
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -28,6 +30,9 @@ if TYPE_CHECKING:
     "--models", "--select", metavar="SELECTION", help="Build only these dbt models, as dbt selects them."
 )
 @click.option("--full-refresh", is_flag=True, help="Have dbt build its incremental models anew.")
+@click.option(
+    "--follow", is_flag=True, help="Go on loading changes as they come, until stopped. Runs no dbt."
+)
 @format_option
 def run(
     project: "Project",
@@ -40,6 +45,7 @@ def run(
     no_dbt: bool,
     models: str | None,
     full_refresh: bool,
+    follow: bool,
     output_format: str,
 ) -> None:
     """Load every day that is missing, open, out of date or has new files, then run dbt."""
@@ -54,6 +60,12 @@ def run(
     )
     if not (project.asset_files or any(map(_may_use_pandas, tables))):
         spare_arrow_pandas()
+    if follow:
+        if days or full_refresh:
+            raise click.UsageError(
+                "--follow loads whatever is due, so it takes no dates and no --full-refresh."
+            )
+        sys.exit(0 if _follow(project, selectors) else 1)
     report = RunReport()
     try:
         succeeded = run_project(request, "command", report)
@@ -62,6 +74,42 @@ def run(
         for problem in alert_after_run(project):
             report.say(f"warning: {problem}")
     sys.exit(0 if succeeded else 1)
+
+
+def _follow(project: "Project", selectors: tuple[str, ...]) -> bool:
+    from lakehouse.api.run import alert_after_run
+    from lakehouse.cli.output import printable
+    from lakehouse.config.project_secrets import remember_secrets
+    from lakehouse.core.redaction import explain, redacted_output
+    from lakehouse.pipeline.following import follow
+    from lakehouse.pipeline.journal import Journal
+
+    def ask_to_stop(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)  # A second signal ends it at once.
+        stop.set()
+
+    def write(line: str) -> None:
+        click.echo(f"{datetime.now(project.zone):%F %T} {printable(line)}", stderr)
+
+    def alert() -> None:
+        with alerting:
+            try:
+                problems = alert_after_run(project)
+            except Exception as error:  # The lake or the warehouse may be what is down.
+                problems = [explain(error)]
+        for problem in problems:
+            journal.say(f"warning: {problem}")
+
+    stop, alerting, stderr, journal = Event(), Lock(), sys.stderr, Journal(write)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, ask_to_stop)
+    sources = project.select(selectors)
+    write(f"Following {', '.join(sources)}. Ctrl-C stops it.")
+    remember_secrets(project)
+    with redacted_output():
+        is_well = follow(list(sources.values()), "command", journal, stop, alert)
+    journal.flush()
+    return is_well
 
 
 def _may_use_pandas(table: "Table[Any]") -> bool:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from lakehouse.core.suggestions import did_you_mean
@@ -31,6 +32,15 @@ def interval_as_cron(interval: timedelta) -> str:
     raise ValueError("write minutes that divide an hour, or hours that divide a day, such as 5m or 2h")
 
 
+class NumberRange(NamedTuple):
+    """The values of a rising number that belong to one day."""
+
+    after: int | None
+    """None for the first day with rows, which also takes those without a number."""
+    last: int | None
+    """None for a day that found nothing."""
+
+
 @dataclass(frozen=True)
 class Window:
     """`[start, end)`: one day in the project's zone."""
@@ -40,6 +50,8 @@ class Window:
     is_first: bool = False
     """The first day of a database table also takes every earlier row, and rows that no day can match."""
     cursor_bounds: tuple[datetime, datetime] | None = None
+    numbers: NumberRange | None = None
+    """In place of those bounds, where the cursor is a rising number."""
 
     @property
     def start(self) -> datetime:

@@ -10,6 +10,7 @@ from typing import Literal, TypeVar
 
 from pydantic import ValidationError
 
+from lakehouse.config.days import NumberRange
 from lakehouse.core.columns.schema import FlatTable, Record
 from lakehouse.errors import SetupError
 from lakehouse.hiding import without_values
@@ -123,6 +124,8 @@ class RawManifest(Manifest):
     revision: int = 1
     """Rises whenever rows are replaced rather than added to. Earlier revisions are kept."""
     window: tuple[datetime, datetime]
+    numbers: NumberRange | None = None
+    """The day's part of a cursor that is a rising number."""
     origin: str
     columns: dict[str, str] = {}
     """The type of each column in the files, for people to read."""

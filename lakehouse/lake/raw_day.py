@@ -56,7 +56,7 @@ class RawDay(Partition[RawManifest]):
         if not (table.config.cursor and table.config.capture is Capture.WINDOW):
             return window
         if self.manifest:
-            return replace(window, cursor_bounds=self.manifest.window)
+            return replace(window, cursor_bounds=self.manifest.window, numbers=self.manifest.numbers)
         before, after = (
             RawDay(self.store, table, self.day + step, 0).manifest for step in (-ONE_DAY, ONE_DAY)
         )
@@ -101,6 +101,7 @@ class RawDay(Partition[RawManifest]):
             state=state,
             revision=revision,
             window=(self.window.cursor_start, self.window.cursor_end),
+            numbers=self.window.numbers,
             origin=origin,
             columns=columns,
             inputs=tuple(inputs),

@@ -6,6 +6,7 @@ from lakehouse.config.project import Project
 from lakehouse.orchestration.dbt.progress import build_dbt_sensor
 from lakehouse.orchestration.dbt.project import find_dbt_project
 from lakehouse.orchestration.dead_runs import build_dead_runs_sensor
+from lakehouse.orchestration.following import build_following
 from lakehouse.orchestration.maintenance import build_maintenance
 from lakehouse.orchestration.monitoring import monitoring_sensors
 from lakehouse.orchestration.naming import asset_job, job_name
@@ -21,13 +22,14 @@ from lakehouse.pipeline.observer import Observer
 def build_definitions(project: Project, *, is_embedded: bool = False) -> dg.Definitions:
     """Embedded definitions share an instance with others, so their sensors see only this project's runs."""
     check_shared_storage(project)
-    assets, jobs, sensors = [], [], [build_dead_runs_sensor(project)]
+    assets, jobs, sensors = [], [], [build_dead_runs_sensor(project), *build_following(project)]
     schedules = build_maintenance(project) + build_sweeps(project)
     for source in project.sources.values():
         assets.append(build_source_assets(source))
         jobs.append(job := asset_job(job_name(source), assets[-1]))
-        schedules += build_schedules(source, job)
-        sensors += filter(None, [build_sensor(source, job)])
+        if not source.config.follow:  # The follower runs whatever is due.
+            schedules += build_schedules(source, job)
+            sensors += filter(None, [build_sensor(source, job)])
     models = None
     if dbt := find_dbt_project(project):
         from lakehouse.orchestration.dbt.assets import build_dbt_assets
@@ -51,6 +53,12 @@ def _op_and_job_names(definitions: dg.Definitions) -> set[str]:
     jobs = [
         *(definitions.jobs or ()),
         *(each.job for each in automation if isinstance(each, dg.ScheduleDefinition)),
+        *(
+            job
+            for each in automation
+            if isinstance(each, dg.SensorDefinition) and each.has_jobs
+            for job in each.jobs
+        ),
     ]
     ops = [node.name for job in jobs if isinstance(job, dg.JobDefinition) for node in job.graph.nodes]
     return {*(each.node_def.name for each in assets if each.is_executable), *ops, *(job.name for job in jobs)}

@@ -25,6 +25,9 @@ class Observer:
     def on_outcome(self, outcome: Outcome) -> None:
         """A table's day has passed a layer, or has failed. A retry reports its days again."""
 
+    def on_tick(self, source: str, seconds: float) -> None:
+        """A source that is followed has been asked for its changes, and they have been loaded."""
+
     def on_error(self, subject: str, message: str) -> None:
         """A source, dbt or an asset has stopped."""
 

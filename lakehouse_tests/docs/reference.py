@@ -14,6 +14,7 @@ from lakehouse.config.settings import LakeConfig, Maintenance, Settings
 from lakehouse.config.sources.api import AnyPaging, ApiSource, ApiTable, Auth
 from lakehouse.config.sources.base import SourceConfig
 from lakehouse.config.sources.files import FilesSource, FilesTable, IndexPage
+from lakehouse.config.sources.kafka import KafkaSource, KafkaTable
 from lakehouse.config.sources.mongodb import MongoSource, MongoTable
 from lakehouse.config.sources.python import PythonSource, PythonTable
 from lakehouse.config.sources.sql import SqlSource, SqlTable
@@ -84,6 +85,8 @@ SECTIONS = [
     Section("### `auth`", "", members(Auth)),
     Section("### API tables", "", (ApiTable,), TableConfig),
     Section("### `paginate`", "", get_args(AnyPaging)),
+    Section("## Kafka sources", "sources/kafka.md", (KafkaSource,), SourceConfig),
+    Section("### Kafka tables", "", (KafkaTable,), TableConfig),
     Section("## Python sources", "sources/python.md", (PythonSource,), SourceConfig),
     Section("### Python tables", "", (PythonTable,), TableConfig),
     Section("## Steps", "steps.md", (StepConfig,)),

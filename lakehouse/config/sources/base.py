@@ -53,11 +53,14 @@ class SourceConfig(Model, Generic[TableOptions]):
     schedule: Cron | None = None
     """When to load what is due, today included. By default daily, once yesterday can be sealed."""
     poll: Duration | None = None
-    """How often to look for new files and at `wait_for`. By default 30s, and 15m for a website."""
+    """How often to look for new files and at `wait_for`. By default 30s, and 15m for a website. When a
+    database or a log is followed, how often to ask for changes: by default 1s, and 5s for a function."""
     wait_for: WaitFor | None = None
     """Delays a day until the system that fills it says that it is complete."""
     every: Duration | None = None
     """Also loads today at this interval: minutes that divide an hour, or hours that divide a day."""
+    follow: bool = False
+    """Dagster loads its changes as they come, as `lakehouse run --follow` does."""
     load_every: Duration | None = None
     """With `every`: extracts each time, but cleans and loads only at this interval."""
     atomic: bool = True

@@ -56,6 +56,9 @@ class Extractor(ABC):
         on, in the order they are stored, or none of them.
         """
 
+    def read_again(self) -> None:  # noqa: B027 - most read an open day whenever they are asked
+        """The run is about to extract its days once more."""
+
     def due_days(self, manifests: Mapping[date, RawManifest]) -> set[date]:
         """The days for which `extract` has something to do."""
         days = days_between(self.table.source.start_date, self.table.source.project.today())

@@ -47,6 +47,9 @@ class LogExtractor(Extractor):
             raw.files, "sealed" if is_sealed else "open", self.reader.origin(self.table), log=log
         )
 
+    def read_again(self) -> None:
+        _day_read.pop(self.reader, None)
+
     def due_days(self, manifests: Mapping[date, RawManifest]) -> set[date]:
         today = self.table.source.project.today()
         due = {day for day in super().due_days(manifests) if day == today or day in manifests}
