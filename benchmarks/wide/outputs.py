@@ -13,7 +13,7 @@ from python_calamine import CalamineWorkbook
 from benchmarks.wide.bench import SOURCE, Bench, Job, Load
 from benchmarks.wide.tables import TABLE
 
-_ITEMS = 1_000
+_ITEMS = 200
 
 
 def _with_step(load: Job, name: str, options: Mapping[str, Any], count_written: Any, wanted: Any) -> Job:
@@ -36,7 +36,7 @@ def exporting(load: Job, extension: str) -> Job:
         if extension == "db":
             with closing(sqlite3.connect(file)) as database:
                 return database.execute(f"select count(*) from {TABLE}").fetchone()[0]
-        return duckdb.sql(f"select count(*) from '{file}'").fetchone()[0]
+        return duckdb.sql(f"select count(*) from '{file}'").fetchall()[0][0]
 
     export = {"query": f"select * from {SOURCE}.{TABLE} where _ds = :ds", **to}
     return _with_step(load, f"export_{extension}", {"export": export}, count, lambda plain: plain.amount)
