@@ -11,7 +11,7 @@ from itertools import islice
 import click
 
 from lakehouse_tests.faults.disk import namespace_command
-from lakehouse_tests.faults.plan import SETUPS, Round, plan
+from lakehouse_tests.faults.plan import LOG_SETUPS, SETUPS, Round, plan
 from lakehouse_tests.faults.rounds import Referee, Verdict
 from lakehouse_tests.faults.scenarios import PHASES
 from lakehouse_tests.faults.site import Site
@@ -28,11 +28,18 @@ Played = list[tuple[Round, Verdict]]
 @click.option("--count", default=210, show_default=True, help="How many faults.")
 @click.option("--seed", default=1, show_default=True)
 @click.option("--round", "numbers", type=int, multiple=True, help="Play only this round, and tell its story.")
-@click.option("--setup", "setups", type=click.Choice(list(map(str, SETUPS))), multiple=True)
+@click.option("--setup", "setups", type=click.Choice(list(map(str, SETUPS + LOG_SETUPS))), multiple=True)
+@click.option("--logs", is_flag=True, help="Play on the sources with `capture: log`.")
 @click.option("--phase", "phases", type=click.Choice(list(PHASES)), multiple=True)
 @click.option("--kind", "kinds", type=click.Choice(KINDS), multiple=True)
 def main(
-    count: int, seed: int, numbers: list[int], setups: list[str], phases: list[str], kinds: list[str]
+    count: int,
+    seed: int,
+    numbers: list[int],
+    setups: list[str],
+    logs: bool,
+    phases: list[str],
+    kinds: list[str],
 ) -> None:
     """Disturbs lakehouse's commands, and checks that one more run puts everything right."""
     can_mount = _IN_NAMESPACE in os.environ
@@ -41,12 +48,14 @@ def main(
     if not can_mount:
         click.echo("No disk is filled, since `unshare --mount` is not allowed here.")
     isolate_environment()
-    chosen = [each for each in SETUPS if str(each) in setups or not setups]
+    chosen = [
+        each for each in SETUPS + LOG_SETUPS if (str(each) in setups if setups else each.is_log == logs)
+    ]
     kinds = [each for each in kinds or KINDS if can_mount or each != "full disk"]
     rounds = list(islice(plan(seed, chosen, kinds, list(phases or PHASES)), count))
     rounds = [each for each in rounds if each.number in numbers or not numbers]
     lanes = [lane for setup in chosen if (lane := [each for each in rounds if each.setup == setup])]
-    with ThreadPoolExecutor(len(SETUPS)) as threads:
+    with ThreadPoolExecutor(len(chosen)) as threads:
         try:
             results = [threads.submit(_play, lane, can_mount, is_verbose=bool(numbers)) for lane in lanes]
             played = [each for result in as_completed(results) for each in result.result()]

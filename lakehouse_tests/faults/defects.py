@@ -24,3 +24,9 @@ def no_deleting() -> None:
     from lakehouse.lake.folder_store import FolderStore
 
     FolderStore.delete = lambda store, keys: None
+
+
+def no_note_of_appended_changes() -> None:
+    from lakehouse.lake.log_record import Changes
+
+    Changes.are_in = lambda changes, raw: False

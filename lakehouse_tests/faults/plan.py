@@ -18,6 +18,11 @@ SETUPS = (
     Setup("API", "folder", "Postgres"),
     Setup("files", "MinIO", "DuckDB"),
 )
+LOG_SETUPS = (
+    Setup("Postgres", "folder", "DuckDB", is_log=True),
+    Setup("MySQL", "MinIO", "Postgres", is_log=True),
+    Setup("MongoDB", "folder", "Postgres", is_log=True),
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,7 @@ class Round:
             scenarios = [*scenarios, RUN_OVERTAKEN_BY_FORGET]
         while True:
             scenario = chance.choice(scenarios)
+            scenario = scenario.with_log(self.setup.source) if self.setup.is_log else scenario
             yield Fault(
                 self.phase,
                 self.kind,

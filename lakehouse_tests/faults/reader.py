@@ -28,6 +28,8 @@ class Reader(ABC):
     def __init__(self) -> None:
         self.seen: set[Notes] = set()
         self.looks = 0
+        self.ignores_times = False
+        """A log's commits are at other times in each round."""
 
     @abstractmethod
     def _connected(self) -> AbstractContextManager[Query]: ...
@@ -52,7 +54,12 @@ class Reader(ABC):
             columns, found = query(_COLUMNS), {}
             for table in {each[0] for each in columns}:
                 own = [each[1:] for each in columns if each[0] == table]
-                listed = ", ".join(f'cast("{name}" as text)' for name, _ in own)
+                listed = ", ".join(
+                    f'"{name}" is null'
+                    if self.ignores_times and "timestamp" in kind.lower()
+                    else f'cast("{name}" as text)'
+                    for name, kind in own
+                )
                 found[table] = [repr(own), *sorted(map(repr, query(f'select {listed} from shop."{table}"')))]
             return found
 

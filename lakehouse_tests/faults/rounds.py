@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lakehouse_tests.faults import logs
 from lakehouse_tests.faults.command import Command
 from lakehouse_tests.faults.reader import Tables
 from lakehouse_tests.faults.scenarios import Arguments, Scenario
@@ -107,6 +108,9 @@ class Referee:
 
     def _set_up(self, scenario: Scenario) -> None:
         site, lookback = self._site, scenario.lookback
+        if site.application:
+            self._set_up_log(site.application, scenario)
+            return
         if lookback and lookback not in self._saved:
             site.restore(None)
             site.configure("first", lookback=lookback)
@@ -116,6 +120,19 @@ class Referee:
             self._saved.add(lookback)
         site.restore(lookback)
         site.configure(scenario.edition)
+
+    def _set_up_log(self, application: logs.Application, scenario: Scenario) -> None:
+        site, (loaded, *_, last) = self._site, scenario.versions[0] * 2
+        site.restore(None)
+        site.configure("first")
+        application.reset()
+        for number in range(last + 1):
+            application.commit(logs.transaction(number))
+            if number <= loaded and number in (0, loaded):
+                with site.reader.polling():
+                    _require(site.run("run"))
+        if scenario.needs_snapshot:
+            application.force_snapshot()
 
     def _judge_erasure(self, *, is_done: bool) -> Iterator[str]:
         """It has either reached everything, or not been recorded at all."""

@@ -1,10 +1,13 @@
 """The commands that get disturbed: what they start from, and what may come of them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import product
+from typing import Any
 
-from lakehouse_tests.faults.shop import DAYS, PERSON, TABLES, Notes, Version, expected_notes
+from lakehouse_tests.faults import logs
+from lakehouse_tests.faults.shop import DAYS, PERSON, TABLES, Notes, expected_notes
 from lakehouse_tests.faults.steps import Part
 
 Arguments = tuple[str, ...]
@@ -20,8 +23,8 @@ _UNCHANGED = (("first",),) * 3
 class Scenario:
     name: str
     command: Arguments
-    versions: tuple[tuple[Version, ...], ...]
-    """What a reader may see of each day. The last is what the command and one more run leave."""
+    versions: tuple[tuple[Any, ...], ...]
+    """What a reader may see of each day, or of a log. The last is what the command and one more run leave."""
     lookback: str | None = "1h"
     """That of the run which has loaded the first edition beforehand. None: nothing has run."""
     edition: str = "first"
@@ -33,6 +36,19 @@ class Scenario:
     then: Arguments | None = None
     """A rival that leaves its mark, and so follows the command where nothing disturbs it."""
     are_files: bool = False
+    log: str | None = None
+    """The database, if the source is a log."""
+    needs_snapshot: bool = False
+
+    def with_log(self, database: str) -> "Scenario":
+        """A log is never refreshed. What stands for that is a new snapshot of tables that are loaded."""
+        if self is REFRESH:
+            versions = ((logs.LAST - 1, logs.LAST),)
+            return Scenario(
+                "run that needs a new snapshot", _RUN, versions, log=database, needs_snapshot=True
+            )
+        seen = range(logs.LAST + 1) if self.edition == "second" else [logs.LAST]
+        return replace(self, versions=(tuple(seen) if self.lookback else (logs.ABSENT, 0),), log=database)
 
     def with_files(self) -> "Scenario":
         """A file that changes replaces its rows, even in a sealed day."""
@@ -42,7 +58,7 @@ class Scenario:
     @cached_property
     def whole_states(self) -> set[Notes]:
         days, erased = list(product(*self.versions)), {False, self.erases}
-        notes = partial(expected_notes, are_files=self.are_files)
+        notes = self._notes
         if not self.then:
             return {notes(*each) for each in product(days, erased)}
         # `forget` names one table, and loads what is published of that one.
@@ -52,7 +68,13 @@ class Scenario:
 
     @property
     def final_state(self) -> Notes:
-        return expected_notes([each[-1] for each in self.versions], self.erases, are_files=self.are_files)
+        return self._notes([each[-1] for each in self.versions], self.erases)
+
+    @property
+    def _notes(self) -> Callable[..., Notes]:
+        if self.log:  # MySQL has no arrays.
+            return partial(logs.expected_notes, has_items=self.log != "MySQL")
+        return partial(expected_notes, are_files=self.are_files)
 
 
 FIRST_RUN = Scenario("first run", _RUN, (("absent", "first"),) * 3, lookback=None)

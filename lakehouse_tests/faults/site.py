@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
-from lakehouse_tests.faults import shop, steps
+from lakehouse_tests.faults import logs, shop, steps
 from lakehouse_tests.faults.command import Command
 from lakehouse_tests.faults.disk import Disk, open_disk
 from lakehouse_tests.faults.reader import DuckDBReader, PostgresReader, Reader
@@ -27,12 +27,13 @@ _WATCHES = {"source": steps.source_watch, "lake": steps.lake_watch, "warehouse":
 
 @dataclass(frozen=True)
 class Setup:
-    source: Literal["MongoDB", "Postgres", "API", "files"]
+    source: Literal["MongoDB", "Postgres", "MySQL", "API", "files"]
     lake: Literal["MinIO", "folder"]
     warehouse: Literal["Postgres", "DuckDB"]
+    is_log: bool = False
 
     def __str__(self) -> str:
-        return f"{self.source}-{self.lake}-{self.warehouse}"
+        return f"{self.source}{'-log' * self.is_log}-{self.lake}-{self.warehouse}"
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,13 @@ class Site:
         self._saved = self._new_disk().folder
         self._prefixes = count()
         self._prefix = ""
-        self._source_url = self._start_source()
+        self.application: logs.Application | None = None
+        """What writes to a source that is read by its log."""
+        if setup.is_log:
+            kind = logs.APPLICATIONS[setup.source]
+            self.application = kind(self._serve("source", kind.start, self._new_disk()))
+        else:
+            self._source_url = self._start_source()
         self._minio = self._start_lake()
         self._postgres = self._start_warehouse()
         self.reader: Reader = (
@@ -66,6 +73,7 @@ class Site:
             if self._postgres
             else DuckDBReader(self.folder / "warehouse.duckdb")
         )
+        self.reader.ignores_times = setup.is_log
         self.restore(None)
 
     def start(self, arguments: Sequence[str]) -> Command:
@@ -76,6 +84,10 @@ class Site:
 
     def configure(self, edition: str, **options: Any) -> None:
         project = ProjectFolder(self.folder, **self._settings())
+        if self.application:
+            relayed = self._relayed("source", self.application.server)
+            project.source("shop", capture="log", **self.application.options(relayed))
+            return
         place = {
             "MongoDB": {"type": "mongodb", "database": edition},
             "Postgres": {"type": "sql", "schema": edition},

@@ -11,7 +11,10 @@ OnStep = Callable[[Part, str], None]
 
 COMMITTED = "committed"
 
-_READS_ROWS = re.compile(rb"\x02(find|getMore)\0|begin isolation|COPY \(|^GET /")
+_READS_ROWS = re.compile(
+    rb"\x02(find|getMore)\0|begin isolation|COPY \(|^GET /"
+    rb"|replication_slot|consistent snapshot|binlog_checksum"
+)
 _HTTP_REQUEST = re.compile(rb"(GET|HEAD|PUT|POST|DELETE) /\S* HTTP/")
 
 

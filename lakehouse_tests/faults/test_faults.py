@@ -10,7 +10,7 @@ import pytest
 
 from lakehouse_tests.faults import defects
 from lakehouse_tests.faults.rounds import Referee
-from lakehouse_tests.faults.scenarios import FIRST_RUN, FORGET, REFRESH, RUN_OVERTAKEN_BY_FORGET
+from lakehouse_tests.faults.scenarios import FIRST_RUN, FORGET, LATER_RUN, REFRESH, RUN_OVERTAKEN_BY_FORGET
 from lakehouse_tests.faults.site import Setup, Site
 from lakehouse_tests.faults.strike import Fault
 
@@ -31,9 +31,12 @@ def complaints():
         yield play
 
 
-@pytest.mark.parametrize("count", [10, pytest.param(210, marks=pytest.mark.slow)])
-def test_one_more_run_puts_everything_right(count):
-    command = [sys.executable, "-m", "lakehouse_tests.faults", "--count", str(count), "--seed", "1"]
+@pytest.mark.parametrize(
+    ("count", "options"),
+    [(10, []), *(pytest.param(*each, marks=pytest.mark.slow) for each in ((210, []), (60, ["--logs"])))],
+)
+def test_one_more_run_puts_everything_right(count, options):
+    command = [sys.executable, "-m", "lakehouse_tests.faults", "--count", str(count), "--seed", "1", *options]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert re.search(rf"\n{count} faults landed.* 0 rounds went wrong", done.stdout)
@@ -64,3 +67,19 @@ def test_a_refresh_killed_between_two_tables_is_finished_only_thanks_to_its_note
 def test_a_run_that_read_the_source_before_an_erasure_does_not_undo_it(complaints):
     scenario = RUN_OVERTAKEN_BY_FORGET
     assert complaints("race", scenario, "lake", 0.1, rival=scenario.then, head_start=10**6) == ""
+
+
+@pytest.mark.slow
+@pytest.mark.server
+def test_changes_that_are_stored_twice_are_noticed():
+    with ExitStack() as stack:
+        site = Site(Setup("Postgres", "folder", "DuckDB", is_log=True), stack, can_mount=False)
+        referee, scenario = Referee(site), LATER_RUN.with_log("Postgres")
+
+        def complaints(moment, defect=None):
+            site.defect = defect
+            return referee.play(Fault("", "kill", scenario, "lake", moment)).complaints
+
+        moments = (each / 20 for each in range(6, 20))
+        moment = next(each for each in moments if complaints(each, defects.no_note_of_appended_changes))
+        assert complaints(moment) == []
