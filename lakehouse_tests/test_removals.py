@@ -24,9 +24,9 @@ REMOVALS = {
         pipeline/extract/files/growing.py:_save pipeline/extract/files/originals.py:note_taken
         steps/spark_output.py:run_spark_script lake/log_record.py:finish
     """,
-    "The source was read whole, and has the keys of these tombstones again": "pipeline/deletes/sweep.py:run",
-    "The source has the row under another spelling, which is published": """
-        pipeline/deletes/respelling.py:retire
+    "It takes back a difference that a sweep found, or a note on a raw file that is gone": """
+        pipeline/sweep/comparison.py:spare pipeline/sweep/checksums.py:learn pipeline/sweep/repairs.py:store
+        pipeline/sweep/repairs.py:_with_versions pipeline/sweep/repairs.py:_with_rows
     """,
     "A published day supersedes the rows, and is no older than the one that was loaded": """
         destinations/sql/modes/keyed.py:load_keyed destinations/sql/modes/merge_plan.py:make_room

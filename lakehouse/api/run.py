@@ -17,6 +17,7 @@ from lakehouse.orchestration.dbt.project import find_dbt_project
 from lakehouse.pipeline.extract.extractor import ExtractOptions
 from lakehouse.pipeline.observer import Observer
 from lakehouse.pipeline.runner import load_source
+from lakehouse.pipeline.sweep.resync import Resync
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class RunRequest:
     with_dbt: bool = True
     full_refresh: bool = False
     models: str | None = None
+    resync: Resync | None = None
 
     def __post_init__(self) -> None:
         if not self.project.sources:
@@ -51,7 +53,7 @@ def run_project(request: RunRequest, caller: Caller, observer: Observer) -> bool
     remember_secrets(project)
     with redacted_output():
         for tables in selected.values():
-            failed |= load_source(tables, request.days, request.options, caller, observer)
+            failed |= load_source(tables, request.days, request.options, caller, observer, request.resync)
         if not (request.with_dbt and (project.has_steps or find_dbt_project(project))):
             return not failed
         from lakehouse.orchestration.launch import run_downstream

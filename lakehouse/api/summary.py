@@ -7,7 +7,7 @@ from typing import Any
 
 from lakehouse.config.project import Table
 from lakehouse.pipeline.observer import Observer
-from lakehouse.pipeline.outcomes import Checked, Failed, Layer, Loaded, Outcome, Warned
+from lakehouse.pipeline.outcomes import Checked, Failed, Layer, Loaded, Outcome, Swept, Warned
 
 SUMMARY_COLUMNS = ("table", "days", "unchanged", "read", "rejected", "superseded", "loaded", "removed")
 
@@ -20,6 +20,8 @@ class Summary(Observer):
         self._warnings: dict[str, dict[str, None]] = {}
         self._failures: dict[str, dict[date | None, str]] = {}
         self.models: list[str] = []
+        self.repairs: dict[str, str] = {}
+        """What each table's sweep found."""
 
     @property
     def rows(self) -> list[tuple[Any, ...]]:
@@ -54,6 +56,8 @@ class Summary(Observer):
                 # The others are among the day's warnings, or are the reason that it failed.
                 if result.name == "volume" or outcome.layer is Layer.WAREHOUSE:
                     self._warn(str(table), f" {day}: {result}")
+            case Swept(table) if outcome.description:
+                self.repairs[str(table)] = outcome.description
             case Warned(subject, message):
                 self._warn(subject, f": {message}")
             case Failed(subject, day, message):

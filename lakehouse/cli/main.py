@@ -30,6 +30,7 @@ _MODULES = {
     "metrics": "metrics",
     "verify": "verify",
     "sweep": "sweep",
+    "resync": "resync",
     "rebuild": "revisions",
     "restore": "revisions",
     "detach": "detach",

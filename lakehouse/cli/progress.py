@@ -9,6 +9,7 @@ import click
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from lakehouse.api.run import RunRequest, alert_after_run, run_project
 from lakehouse.api.summary import SUMMARY_COLUMNS, Summary
 from lakehouse.cli.output import print_rows, printable
 from lakehouse.config.project import Table
@@ -70,6 +71,9 @@ class RunReport(Summary):
     def print_summary(self, output_format: str = "table") -> None:
         if (rows := self.rows) or output_format != "table":
             print_rows(SUMMARY_COLUMNS, rows, output_format)
+        for table, repairs in self.repairs.items():
+            if not any(f"{table} " in line and repairs in line for lines in self.warnings for line in lines):
+                self.say(f"{table}: repaired {repairs}.")
         if self.models:
             self.say(f"dbt built {len(self.models)} model{'s' * (len(self.models) > 1)}.")
         for kind, groups in (("warning", self.warnings), ("failed", self.failures)):
@@ -78,3 +82,15 @@ class RunReport(Summary):
                     self.say(f"{kind}: {line}")
                 if len(lines) > _LINES_A_TABLE:
                     self.say(f"  and {len(lines) - _LINES_A_TABLE:,} more; the Dagster UI has them all")
+
+
+def run_and_report(request: RunRequest, output_format: str) -> None:
+    """Ends the process, with status 1 if anything failed."""
+    report = RunReport()
+    try:
+        succeeded = run_project(request, "command", report)
+    finally:
+        report.print_summary(output_format)
+        for problem in alert_after_run(request.project):
+            report.say(f"warning: {problem}")
+    sys.exit(0 if succeeded else 1)

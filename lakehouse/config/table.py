@@ -4,7 +4,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, StrictBool, model_validator
 
 from lakehouse.config.checks import CheckConfig, Reference
 from lakehouse.config.masks import MaskKind, MaskScope
@@ -97,8 +97,10 @@ class TableConfig(Model):
     """Fields to mask before raw is written."""
     unmasked: Names = ()
     """New fields that are fine in the clear, though they came without a masked or sensitive one."""
-    sweep: Cron | None = None
-    """When to look for hard deletes: keys that the source no longer has."""
+    sweep: Cron | StrictBool | None = None
+    """When to compare it with the source and repair it. On by default for a database table with a cursor."""
+    deletes: Literal["keep", "remove"] | None = None
+    """For rows that a sweep finds deleted. By default `remove`, or `keep` with `scd0` or a TTL index."""
 
     long_text: Literal["reject", "truncate"] = "reject"
     """Redshift: what becomes of a row with text over 65,535 bytes."""
@@ -143,8 +145,8 @@ class TableConfig(Model):
         return self
 
     @property
-    def has_tombstones(self) -> bool:
-        return bool(self.deleted or self.sweep)
+    def is_swept(self) -> bool:
+        return bool(self.sweep)
 
     @property
     def capture(self) -> Capture:
@@ -157,10 +159,8 @@ class TableConfig(Model):
             raise ValueError(f"`load: {self.load}` needs a `key`")
         if self.deleted and not (self.key and (self.load is None or self.load.needs_key)):
             raise ValueError("`deleted` needs a `key`, and a `load` of merge, scd0 or scd2")
-        if self.sweep and not (
-            self.key and self.cursor and self.load in (None, LoadMode.MERGE, LoadMode.SCD2)
-        ):
-            raise ValueError("`sweep` needs a `key`, a `cursor`, and a `load` of merge or scd2")
+        if self.sweep and not self.cursor:
+            raise ValueError("`sweep` needs a `cursor`. Without one, every run reads the table whole")
         return self
 
     def mask_on(self, reference: str) -> MaskKind | None:

@@ -119,7 +119,7 @@ class Checkpoint(Versioned):
     failures: tuple[Failure, ...] = ()
     """Those that no later run has put right, oldest first."""
     duplicates: tuple[Check, ...] = ()
-    """The failed `duplicate_keys` checks of the days as they are loaded. Only a load can tell these."""
+    """Failed `duplicate_keys` and `repaired_rows` checks of loaded days. Only their run can tell these."""
 
     def after(self, run: Run) -> "Checkpoint":
         changes: dict[str, Any] = {"sequence": self.sequence + 1}
@@ -137,7 +137,7 @@ class Checkpoint(Versioned):
         new = run.failures if run.tables and run.status != "retrying" else ()
         changes["failures"] = (*standing, *new)[-_MOST_FAILURES:]
         kept = (each for each in self.duplicates if each.day not in run.changed.get(each.subject, ()))
-        found = (each for each in run.checks if each.name == "duplicate_keys")
+        found = (each for each in run.checks if each.name in ("duplicate_keys", "repaired_rows"))
         changes["duplicates"] = (*kept, *found)[-_MOST_FAILURES:]
         return self.model_copy(update=changes)
 

@@ -263,6 +263,8 @@ def _checks(
         yield from (Checked(table, Layer.CLEAN, state.day, each) for each in results)
     if Layer.WAREHOUSE in layers and state.is_loaded:
         yield duplicates.check(table, state.day)
+        if table.config.is_swept:
+            yield duplicates.check(table, state.day, "repaired_rows")
         yield from (
             Checked(table, Layer.WAREHOUSE, state.day, each)
             for each in cross_checks.references(table, state.day)

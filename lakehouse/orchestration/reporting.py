@@ -29,21 +29,24 @@ _LAST = "last"
 
 
 class LoggedDuplicates:
-    """The results of `duplicate_keys` for days that are not being loaded now."""
+    """The results of `duplicate_keys` and `repaired_rows` for days that are not being loaded now."""
 
     def __init__(self, lake: Lake) -> None:
         self._lake = lake
 
     @cached_property
-    def _faults(self) -> dict[tuple[str, date | None], str | None]:
-        return {(each.subject, each.day): each.fault for each in self._lake.run_log.current().duplicates}
+    def _faults(self) -> dict[tuple[str, str, date | None], str | None]:
+        return {
+            (each.subject, each.name, each.day): each.fault
+            for each in self._lake.run_log.current().duplicates
+        }
 
     def has_failed(self, table: Table[Any], day: date) -> bool:
-        return (str(table), day) in self._faults
+        return (str(table), "duplicate_keys", day) in self._faults
 
-    def check(self, table: Table[Any], day: date) -> Checked:
-        fault = self._faults.get((str(table), day))
-        found = result("duplicate_keys", not fault, fault or "The day's load has reported none")
+    def check(self, table: Table[Any], day: date, name: str = "duplicate_keys") -> Checked:
+        fault = self._faults.get((str(table), name, day))
+        found = result(name, not fault, fault or "The day's load has reported none")
         return Checked(table, Layer.WAREHOUSE, day, found)
 
 
@@ -69,6 +72,13 @@ class Reporter:
             )
             if isinstance(outcome, Loaded) and not outcome.changed:
                 yield from self.events(self._duplicates.check(outcome.table, outcome.manifest.ds))
+            if isinstance(outcome, Loaded) and outcome.table.config.is_swept and not outcome.changed:
+                yield from self.events(
+                    self._duplicates.check(outcome.table, outcome.manifest.ds, "repaired_rows")
+                )
+            elif isinstance(outcome, Loaded) and outcome.table.config.is_swept:
+                passed = result("repaired_rows", True, "The day's load has reported none")
+                yield from self.events(Checked(outcome.table, Layer.WAREHOUSE, outcome.manifest.ds, passed))
         elif isinstance(outcome, Checked):
             if outcome.result.name == "duplicate_keys":
                 if not outcome.table.load.needs_key:

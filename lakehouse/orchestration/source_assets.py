@@ -9,6 +9,7 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
+from lakehouse.config.days import ONE_DAY
 from lakehouse.config.project import Source, Table
 from lakehouse.core.interpreter import tuned_for_bulk_work
 from lakehouse.errors import RETRY_DELAYS, UsageError
@@ -30,7 +31,10 @@ Layers = dict[Table[Any], set[Layer]]
 class SourceRunConfig(dg.Config):
     refresh: bool = Field(False, description="Extract sealed days again, as new revisions.")
     replace: bool = Field(False, description="With refresh: drop row versions that the source no longer has.")
-    closing: bool = Field(False, description="File whole-table copies under the day being sealed.")
+    closing: bool = Field(
+        False,
+        description="File whole-table copies under the day being sealed, then do the sweeps that are due.",
+    )
     only_changes: bool = Field(
         False, description="Report only the tables that differ from the last such run."
     )
@@ -130,6 +134,7 @@ def _outcomes(
     from lakehouse.pipeline.extract.extractor import ExtractOptions
     from lakehouse.pipeline.isolation import run_tables
     from lakehouse.pipeline.recording import Recorder
+    from lakehouse.pipeline.sweep.sweep import sweep_due
 
     if not context.selected_asset_keys:
         yield from (checked for table in layers for checked in stored_checks(table, days, lake))
@@ -155,6 +160,11 @@ def _outcomes(
         for tables, span in consecutive(ready):
             chosen = {table: layers[table] for table in tables}
             yield from recorder.noting(run_tables(chosen, span, options, recorder.id))
+        # Of a schedule's runs, the one that has brought the source up to date.
+        if config.closing and max(days) >= source.project.today() - ONE_DAY:
+            loaded = [each for each in layers if layers[each] == set(Layer) and each not in recorder.failing]
+            unscheduled = [each for each in loaded if not isinstance(each.config.sweep, str)]
+            yield from recorder.noting(sweep_due(unscheduled, recorder.id))
 
 
 def _unready_days(layers: Layers, days: list[date], lake: Lake) -> Iterator[Failed]:

@@ -62,6 +62,39 @@ class SchemaChanged(Warned):
 
 
 @dataclass(frozen=True)
+class Swept:
+    """A table was compared with its source, and raw was repaired. The counts are of keys, or else of rows."""
+
+    table: Table[Any]
+    live: int = 0
+    """Those that the lake had before."""
+    days: tuple[date, ...] = ()
+    """The raw days that got the repairs."""
+    missed: int = 0
+    changed: int = 0
+    restored: int = 0
+    deleted: int = 0
+
+    @property
+    def counts(self) -> dict[str, int]:
+        kinds = ("missed", "changed", "deleted", "restored")
+        return {"keys": self.live} | {kind: getattr(self, kind) for kind in kinds}
+
+    @property
+    def description(self) -> str:
+        """Empty if nothing was repaired."""
+        counts = {
+            "missed by the cursor": self.missed,
+            "changed without a newer cursor": self.changed,
+            "back after a deletion": self.restored,
+            "deleted at the source": self.deleted,
+        }
+        return ", ".join(
+            f"{count:,} row{'s' * (count > 1)} {what}" for what, count in counts.items() if count
+        )
+
+
+@dataclass(frozen=True)
 class Checked:
     table: Table[Any]
     layer: Layer
@@ -70,4 +103,4 @@ class Checked:
     result: CheckResult
 
 
-Outcome = Extracted | Cleaned | Loaded | Checked | Failed | Warned
+Outcome = Extracted | Cleaned | Loaded | Checked | Failed | Warned | Swept

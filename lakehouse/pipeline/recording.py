@@ -102,10 +102,13 @@ class Recorder:
     @property
     def failed_tables(self) -> set[Table[Any]]:
         """After the run. Where tables commit together, one's failure is that of all."""
-        if not self.has_failed:
-            return set()
-        subjects = {subject for subject, _ in self._failed}
-        if self._has_stopped or self.tables[0].source.config.atomic or self.tables[0].source.name in subjects:
+        return set(self.tables) if self._has_stopped else self.failing
+
+    @property
+    def failing(self) -> set[Table[Any]]:
+        """The tables with a day that has failed so far."""
+        subjects, source = {subject for subject, _ in self._failed}, self.tables[0].source
+        if subjects and (source.config.atomic or source.name in subjects):
             return set(self.tables)
         return {table for table in self.tables if str(table) in subjects}
 

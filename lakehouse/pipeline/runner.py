@@ -21,6 +21,7 @@ from lakehouse.pipeline.observer import Observer
 from lakehouse.pipeline.outcomes import Layer
 from lakehouse.pipeline.planning import planned_work
 from lakehouse.pipeline.recording import Recorder
+from lakehouse.pipeline.sweep.resync import Resync, prepare_resync
 from lakehouse.pipeline.work import Work, consecutive
 
 Result = TypeVar("Result")
@@ -32,8 +33,9 @@ def load_source(
     options: ExtractOptions,
     caller: Caller,
     observer: Observer,
+    resync: Resync | None = None,
 ) -> set[Table[Any]]:
-    """Returns the tables that failed. Without `days`, it takes those that are due."""
+    """Returns the tables that failed. Without `days`, it takes those that are due, then the sweeps."""
     source = tables[0].source
     recorder = Recorder(f"load_{source.name}", tables, caller, days=set(days_between(*days) if days else ()))
 
@@ -54,6 +56,14 @@ def load_source(
         layers = {table: set(Layer) for table in chosen}
         with closing(run_tables(layers, span, options, recorder.id, observer.on_rows)) as outcomes:
             for outcome in recorder.noting(outcomes):
+                observer.on_outcome(outcome)
+
+    def sweep() -> None:
+        chosen = [each for each in tables if resync or each.config.is_swept]
+        if loaded := [each for each in chosen if each not in recorder.failing]:
+            from lakehouse.pipeline.sweep.sweep import sweep_due
+
+            for outcome in recorder.noting(sweep_due(loaded, recorder.id, resync)):
                 observer.on_outcome(outcome)
 
     def run_all(work: Work) -> None:
@@ -81,12 +91,16 @@ def load_source(
 
     try:
         with recorder.recording():
+            if resync:
+                with_retries(partial(prepare_resync, tables))
             work = with_retries(plan)
             recorder.days = set(work)
             if work:
                 title = f"{source.name}: {min(work)}" + (f" to {max(work)}" if len(work) > 1 else "")
                 with observer.stage(title, sum(map(len, work.values()))):
                     run_all(work)
+            if days is None:
+                with_retries(sweep)
     except Exception as error:
         observer.on_error(source.name, explain(error))
     return recorder.failed_tables

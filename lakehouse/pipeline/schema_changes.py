@@ -97,7 +97,7 @@ def _array_of(name: str) -> str:
 
 def _is_refilled(table: Table[Any]) -> bool:
     """Whether runs read the rows again that are loaded already."""
-    return table.config.capture is not Capture.WINDOW or bool(table.config.sweep)
+    return table.config.capture is not Capture.WINDOW or table.config.is_swept
 
 
 @dataclass

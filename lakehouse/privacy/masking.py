@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from lakehouse.config.masks import MaskScope
 from lakehouse.config.project import Table
 from lakehouse.core.columns import types
-from lakehouse.core.columns.raw import BOOKKEEPING, RAW_ERROR, Reading, tag_of, tagged_field
+from lakehouse.core.columns.raw import BOOKKEEPING, RAW_CHECKSUM, RAW_ERROR, Reading, tag_of, tagged_field
 from lakehouse.lake.store import Store
 from lakehouse.privacy.json_masking import UNPARSABLE, JsonMasker, plain_number
 from lakehouse.privacy.key import REDACTED, open_key
@@ -25,6 +25,7 @@ from lakehouse.transform.values import map_values, only
 Member = tuple[pa.Field, pa.Array]
 
 _DOCUMENTS_AT_ONCE = 200
+_KEPT = set(BOOKKEEPING) - {RAW_CHECKSUM}  # A checksum would confirm a guess at a masked value.
 
 
 class Masker:
@@ -57,7 +58,7 @@ class Masker:
             members = [(data.field(0), self._documents(documents, reasons))]
         else:
             members = self._members(zip(data.schema, data.columns, strict=True), self._row)
-        members += [(field, batch[field.name]) for field in batch.schema if field.name in BOOKKEEPING]
+        members += [(field, batch[field.name]) for field in batch.schema if field.name in _KEPT]
         # Documents may turn out unreadable in any batch, and each change of schema would start a new file.
         if (documents is not None or not members) and RAW_ERROR not in batch.schema.names:
             members.append((pa.field(RAW_ERROR, pa.string()), pa.nulls(len(batch), pa.string())))

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -19,6 +20,7 @@ from lakehouse.registry import SOURCES
 
 if TYPE_CHECKING:
     from lakehouse.sources.capture.change_log import ChangeLog
+    from lakehouse.sources.checksums import Checksums
 
 
 class Reader(ABC):
@@ -74,6 +76,14 @@ class Reader(ABC):
         """
         return {}
 
+    def checksums(self, table: Table[Any]) -> "Checksums | None":
+        """What lets a sweep compare the table without fetching all of it, if the source has that."""
+        return None
+
+    def expires_rows(self, table: Table[Any]) -> bool:
+        """Whether the source itself drops rows for their age, which the warehouse then keeps by default."""
+        return False
+
     def snapshot(self) -> AbstractContextManager[object]:
         """Reads inside the block see one state of the source. Entering it does not connect."""
         return nullcontext()
@@ -102,6 +112,11 @@ class WindowReader(Reader):
             for rows in self.client.changes(table.name, window.start, window.end):
                 yield pa.RecordBatch.from_pylist(rows)
         """
+
+    def read_all(self, table: Table[Any]) -> Iterator[pa.RecordBatch]:
+        """Every row, whatever its cursor. Not for a table whose query or request names the day."""
+        whole = replace(table, config=table.config.model_copy(update={"full": True}))
+        return self.read(whole, self.source.window(self.source.project.today()))
 
     def latest_cursor(self, table: Table[Any], window: Window, now: datetime) -> date | None:
         """The greatest cursor from the day's start up to `now`, as a date or a time with or without a zone.

@@ -12,15 +12,19 @@ from numpy.typing import NDArray
 from lakehouse.config.project import Table
 from lakehouse.core.columns import types
 from lakehouse.core.columns.limits import Limits
+from lakehouse.core.columns.raw import RAW_AS_OF, RAW_CHECKSUM, RAW_GONE, Reading
 from lakehouse.transform.epochs import epoch_moments
 from lakehouse.transform.hashing import describe_rows, digests
 from lakehouse.transform.parsing import wall_clock
 from lakehouse.transform.schema_registry import SchemaRegistry
 from lakehouse.transform.typed_field import TypedField
 from lakehouse.transform.unpacking import Unpacker
-from lakehouse.transform.values import Values, merged_text
+from lakehouse.transform.values import Values, map_values, matching, merged_text, plain_values
 
 Identities = NDArray[np.bytes_]
+
+OBJECT_ID = "[0-9a-f]{24}"
+_NO_CONTENT = (RAW_AS_OF, RAW_CHECKSUM, RAW_GONE)
 
 
 class FieldReader:
@@ -46,6 +50,19 @@ class FieldReader:
     def moments(self, batch: pa.RecordBatch) -> pa.Array:
         """Null where a row has no usable cursor."""
         (cursor,) = self._read(batch, [str(self.table.config.cursor)])
+        return self._moments(cursor)
+
+    def moments_of(self, typed: pa.Array) -> pa.Array:
+        """Of cursors as their column holds them, which may be ObjectIds."""
+        moments = self._moments([plain_values(typed, Reading.STRING)])
+        if moments.null_count and pa.types.is_string(typed.type):
+            seconds = map_values(
+                matching(typed, OBJECT_ID), lambda each: int(each[:8], 16), pa.timestamp("s", "UTC")
+            )
+            return pc.coalesce(moments, seconds.cast(moments.type))
+        return moments
+
+    def _moments(self, cursor: list[Values]) -> pa.Array:
         moments = self._cursor.try_cast(cursor).array
         return pc.coalesce(moments, epoch_moments(merged_text(cursor))) if moments.null_count else moments
 
@@ -65,7 +82,8 @@ class FieldReader:
 
 def contents(batch: pa.RecordBatch) -> Identities:
     """Equal for rows that are the same in every field."""
-    return _identities(dict(zip(batch.schema.names, batch.columns, strict=True)), batch.num_rows)
+    columns = zip(batch.schema.names, batch.columns, strict=True)
+    return _identities({name: each for name, each in columns if name not in _NO_CONTENT}, batch.num_rows)
 
 
 def concatenated(parts: Iterable[Identities]) -> Identities:

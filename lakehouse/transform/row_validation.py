@@ -39,9 +39,7 @@ def validate_rows(
     validation = RowValidation(dict(unpacked.errors), deleted)
     keys = [schema_registry.find(reference, top_level=True) for reference in table.config.key]
     cursor = schema_registry.find(table.config.cursor, top_level=True) if table.config.cursor else None
-    marker = schema_registry.find(table.config.deleted, top_level=True) if table.config.deleted else None
-    if marker and marker.path in top.fields:
-        validation.tombstones = deleted | _tombstones(validation, table, top, marker)
+    validation.tombstones = deleted | marked_deleted(table, top, schema_registry, validation)
 
     for rows in unpacked.tables:
         for path, alternatives in rows.fields.items():
@@ -62,6 +60,8 @@ def validate_rows(
     for reference, key in zip(table.config.key, keys, strict=True):
         for row in (~_has_value(top, key)).nonzero()[0].tolist():
             validation.reasons.setdefault(row, f"the key {key.name if key else reference} is null")
+    if unpacked.is_swept:  # Its key has changed since, so the next sweep has to find the deletion again.
+        unpacked.filtered = sorted({*unpacked.filtered, *validation.reasons})
 
     for row in unpacked.filtered:
         validation.reasons.pop(row, None)
@@ -95,11 +95,19 @@ def _reject_values(
             validation.reasons.setdefault(row, f"{typed.name}: {quoted} {fault}")
 
 
-def _tombstones(validation: RowValidation, table: Table[Any], top: FlatRows, marker: TypedField) -> Mask:
+def marked_deleted(
+    table: Table[Any], top: FlatRows, schema_registry: SchemaRegistry, validation: RowValidation | None = None
+) -> Mask:
     """A marker is a yes or no in any usual spelling, a number other than zero, or the time of deletion."""
+    marker = schema_registry.find(table.config.deleted, top_level=True) if table.config.deleted else None
+    if not (marker and marker.path in top.fields):
+        return np.zeros(len(top), bool)
     text = pc.utf8_trim_whitespace(merged_text(top.fields[marker.path]))
     answers = parsing.Parser(table.source.project.zone, lenient=True).parse(text, types.BOOLEAN)
     says_no = to_mask(pc.invert(answers)) | present(matching(text, r"[0.: -]*")) | ~present(text)
     says_yes = to_mask(answers) | present(matching(text, rf"{parsing.NUMBER}|\d+[-./]\d+[-./]\d+.*"))
-    _reject_values(validation, top, ~says_yes & ~says_no, marker, "does not say whether the row is deleted")
+    if validation:
+        _reject_values(
+            validation, top, ~says_yes & ~says_no, marker, "does not say whether the row is deleted"
+        )
     return says_yes & ~says_no

@@ -68,7 +68,7 @@ class SchemaRegistry:
         self._limits = limits
         self.rules = ShapeRules(table.config, recorded)
         self.decoder = DocumentDecoder(self.rules, from_doubles=table.source.config.holds_bson)
-        self.has_tombstones = table.config.has_tombstones
+        self.has_tombstones = bool(table.config.deleted)
         self.has_as_of = False
         self.alterations = recorded[0].alterations if recorded else None
         self.top = RegisteredTable(table.name, (), None, exists=True)

@@ -9,7 +9,16 @@ import pyarrow.compute as pc
 
 from lakehouse.config.project import Table
 from lakehouse.core.columns import types
-from lakehouse.core.columns.raw import BOOKKEEPING, RAW_ERROR, RAW_RESPELLED, RAW_SWEPT, Reading, Tag, tag_of
+from lakehouse.core.columns.raw import (
+    BOOKKEEPING,
+    RAW_ERROR,
+    RAW_GONE,
+    RAW_RESPELLED,
+    RAW_SWEPT,
+    Reading,
+    Tag,
+    tag_of,
+)
 from lakehouse.core.redaction import redact
 from lakehouse.core.user_code import load_function
 from lakehouse.errors import DataError
@@ -32,7 +41,7 @@ class Unpacked:
     tables: list[FlatRows]
     errors: Errors
     filtered: list[int] = field(default_factory=list)
-    """Rows for which the `transform` function returned None, or tombstones that no longer apply."""
+    """Rows that the `transform` left out, deleted rows, and tombstones that do not apply."""
     is_swept: bool = False
     """Every row is a sweep's tombstone."""
 
@@ -44,7 +53,8 @@ class Unpacker:
         self._rules = schema_registry.rules
         self._decoder = schema_registry.decoder
         self._read_as = schema_registry.alterations.read_as if schema_registry.alterations else {}
-        self._sweeps = bool(table.config.sweep)
+        self._keeps_deleted = table.config.deletes == "keep"
+        self._has_versions = table.load.needs_key
         reference = table.config.transform
         self._transform = load_function(reference, table.source.project.folder) if reference else None
 
@@ -54,9 +64,8 @@ class Unpacker:
     def unpack(self, batch: pa.RecordBatch) -> Unpacked:
         data = self.data(batch)
         if RAW_SWEPT in batch.schema.names:  # Made from clean rows, so they have been transformed already.
-            ignored = (
-                [] if self._sweeps or RAW_RESPELLED in batch.schema.names else list(range(batch.num_rows))
-            )
+            applies = self._has_versions and (RAW_RESPELLED in batch.schema.names or not self._keeps_deleted)
+            ignored = [] if applies else list(range(batch.num_rows))
             return Unpacked(flatten(data.to_struct_array(), self._rules, types.TEXT), {}, ignored, True)
         documents = documents_of(data)
         tags = [tag_of(each) for each in data.schema]
@@ -82,6 +91,8 @@ class Unpacker:
         tables = flatten(rows, self._rules, string_tag)
         if self._transform:
             _restore_time_tags(tables[0], data)
+        if RAW_GONE in batch.schema.names and not self._keeps_deleted:
+            filtered = sorted({*filtered, *present(batch[RAW_GONE]).nonzero()[0].tolist()})
         return Unpacked(tables, errors | unreadable, filtered)
 
     def _apply_transform(

@@ -6,7 +6,7 @@ import pytest
 
 from lakehouse.lake.lake import open_lake
 from lakehouse.orchestration.sweeps import build_sweeps
-from lakehouse.pipeline.deletes.keys import Keys
+from lakehouse.pipeline.sweep.comparison import Comparison
 from lakehouse_tests.clock import set_time
 from lakehouse_tests.project import D1, D2, D3, ProjectFolder
 from lakehouse_tests.verify.store import Store, materialize, order
@@ -107,20 +107,17 @@ def test_rows_that_arrive_during_a_sweep_are_kept(shop, monkeypatch, mode):
     shop.tables(orders={**SWEPT, "load": mode})
     shop.cli("rebuild")
     shop.execute("DELETE FROM orders WHERE id > 1")
-    read, reads = Keys.read_everything, []
+    spare = Comparison.spare
 
-    def read_before_inserts(keys):
-        read(keys)
-        reads.append(keys)
-        if len(reads) == 1:
-            shop.put(3, "new", f"{D2} 10:00:00")
-        else:
-            shop.put(2, "again", f"{D3} 11:59:00")
-            shop.put(4, "new", f"{D3} 11:59:00")
-            load(shop, D3)
+    def read_between_inserts(comparison, batches):
+        shop.put(3, "new", f"{D2} 10:00:00")
+        spare(comparison, batches)
+        shop.put(2, "again", f"{D3} 11:59:00")
+        shop.put(4, "new", f"{D3} 11:59:00")
+        load(shop, D3)
 
-    monkeypatch.setattr(Keys, "read_everything", read_before_inserts)
-    assert sweep(shop) == (1, 0)
+    monkeypatch.setattr(Comparison, "spare", read_between_inserts)
+    assert sweep(shop) == (0, 0)
     current = "WHERE _valid_to IS NULL" if mode == "scd2" else ""
     assert shop.sql(f"SELECT id FROM shop.orders {current} ORDER BY id") == [(1,), (2,), (3,), (4,)]
 
@@ -139,7 +136,7 @@ def test_scd2_closes_the_version_on_postgres(tmp_path, postgres_url):
     store.cli("verify", "--source")
 
 
-def test_turning_sweeps_on_keeps_the_table_and_turning_them_off_brings_no_empty_rows(tmp_path):
+def test_turning_sweeps_on_keeps_the_table_and_keeping_deletes_brings_no_empty_rows(tmp_path):
     store = Store(tmp_path)
     store.table(key="id", cursor="at")
     store.holds(order(1, D1), order(2, D2))
@@ -151,7 +148,7 @@ def test_turning_sweeps_on_keeps_the_table_and_turning_them_off_brings_no_empty_
     assert ids(store) == [1]
     assert store.sql("SELECT count(*) FROM shop.orders__items") == [(1,)]
 
-    store.table(key="id", cursor="at")
+    store.table(key="id", cursor="at", deletes="keep")
     store.cli("rebuild")
     assert store.sql("SELECT id, state FROM shop.orders ORDER BY id") == [(1, "new"), (2, "new")]
 

@@ -58,13 +58,13 @@ def test_a_day_that_was_skipped_is_found(shop):
     ]
 
 
-def test_a_keyless_table_is_compared_by_its_counts(shop):
+def test_a_keyless_table_is_compared_day_by_day(shop):
     shop.tables(orders={"cursor": "at"})
     load(shop, D1, D2)
     shop.cli("verify", "--source")
     shop.put(7, "new", f"{D2} 23:59:50")
     assert differences(shop, "--source") == [
-        ("shop.orders", D2, "source", "the source has 3 rows, and raw has 2")
+        ("shop.orders", D2, "source", "1 row at the source and not in the lake")
     ]
 
 

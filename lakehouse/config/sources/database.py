@@ -21,6 +21,12 @@ class DatabaseTable(TableConfig):
     def capture(self) -> Capture:
         return Capture.LOG if self._is_captured else super().capture
 
+    @property
+    def is_swept(self) -> bool:
+        if self.sweep is not None:
+            return bool(self.sweep)
+        return self.capture is Capture.WINDOW and not (self.asks_for_a_day or self.holds_everything)
+
     def capture_fault(self) -> str | None:
         """Why the table cannot be read from a log."""
         if not self.key:

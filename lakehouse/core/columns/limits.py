@@ -17,3 +17,5 @@ class Limits:
     finite_numbers_only: bool = False
     """NaN and the infinities are then cast failures: null, and kept in `<column>__text`."""
     max_scale: int = 38
+    ignores_trailing_blanks: bool = False
+    """Texts that differ only in those are one key."""

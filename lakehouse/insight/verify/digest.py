@@ -13,8 +13,7 @@ from lakehouse.core.columns.types import ColumnType
 from lakehouse.core.streams import rebatch
 from lakehouse.destinations.sql.engines.duckdb import DuckDB
 from lakehouse.destinations.sql.relations import quote
-from lakehouse.pipeline.deletes.keys import pick
-from lakehouse.pipeline.deletes.scratch import Scratch
+from lakehouse.pipeline.sweep.scratch import Scratch
 from lakehouse.transform.values import map_values
 
 Batches = Iterable[pa.RecordBatch]
@@ -81,10 +80,13 @@ class Digest:
         return f"CAST(hash(row({', '.join(values)})) >> 1 AS BIGINT)"
 
     def _comparable(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        batch = pick(batch, {name: name for name in self.in_warehouse})
+        held = set(batch.schema.names)
+        batch = pa.record_batch(
+            {name: batch[name] if name in held else pa.nulls(len(batch)) for name in self.in_warehouse}
+        )
         if self._engine in ("postgres", "greenplum"):
-            for position, (name, held) in enumerate(self.columns.items()):
-                if held == types.JSON:
+            for position, (name, kind) in enumerate(self.columns.items()):
+                if kind == types.JSON:
                     batch = batch.set_column(position, name, map_values(batch[name], exact_json.canonical))
         return batch
 

@@ -26,7 +26,7 @@ from lakehouse.insight.verify.digest import CONTENT, Digest
 from lakehouse.insight.verify.evidence import Evidence
 from lakehouse.lake.lake import Lake
 from lakehouse.lake.manifest import CleanManifest, CleanTable, DataFile
-from lakehouse.pipeline.deletes.scratch import Scratch
+from lakehouse.pipeline.sweep.scratch import Scratch
 
 Read = Callable[[str], Iterable[pa.Table]]
 """Gives the digests of the flat table with this name."""

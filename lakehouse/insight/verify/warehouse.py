@@ -21,7 +21,7 @@ from lakehouse.insight.verify.evidence import Difference, Evidence, counted
 from lakehouse.insight.verify.expected import expected_rows, is_in_warehouse, select, select_from_duckdb
 from lakehouse.lake.lake import Lake
 from lakehouse.lake.manifest import CleanManifest
-from lakehouse.pipeline.deletes.scratch import Scratch, open_scratch
+from lakehouse.pipeline.sweep.scratch import Scratch, open_scratch
 
 Sums = Counter[date | None]
 

@@ -12,7 +12,7 @@ from lakehouse.core.columns.raw import RAW_AS_OF, RAW_DELETED, RAW_SWEPT
 from lakehouse.lake.lake import Lake
 from lakehouse.lake.manifest import DataFile
 from lakehouse.pipeline.capture.unchanged import key_columns
-from lakehouse.pipeline.deletes.scratch import Scratch, open_scratch
+from lakehouse.pipeline.sweep.scratch import Scratch, open_scratch
 from lakehouse.transform.cursor import FieldReader
 from lakehouse.transform.hashing import describe_rows
 from lakehouse.transform.unpacking import without_bookkeeping

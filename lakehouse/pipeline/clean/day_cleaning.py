@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from lakehouse.config.project import Table
 from lakehouse.core.columns.limits import Limits
+from lakehouse.core.columns.raw import RAW_GONE, RAW_SWEPT
 from lakehouse.core.redaction import redact
 from lakehouse.core.streams import prefetch
 from lakehouse.core.user_code import load_function
@@ -49,21 +50,30 @@ def settings_version(table: Table[Any], limits: Limits) -> str:
         options["cursor_timezone"] = table.cursor_zone.key
     transform = table.config.transform
     code = inspect.getsource(load_function(transform, table.source.project.folder)) if transform else None
-    return fingerprint(
-        options,
-        table.load,
-        table.source.config.types,
-        asdict(limits),
-        code,
-        table.checks,
-        bool(table.config.sweep),
+    has_schedule = isinstance(table.config.sweep, str)
+    # The ending counts only for days with deleted rows. Under a schedule, those have always been removed.
+    ending = "+keep" if table.config.deletes == "keep" else "" if has_schedule else "+remove"
+    return (
+        fingerprint(
+            options,
+            table.load,
+            table.source.config.types,
+            {name: each for name, each in asdict(limits).items() if name != "ignores_trailing_blanks"},
+            code,
+            table.checks,
+            has_schedule,
+        )
+        + ending
     )
 
 
 def is_current(clean: CleanManifest | None, raw: RawManifest, settings: str) -> bool:
     if clean is None or (raw.state == "sealed" and any(check.outcome == "waiting" for check in clean.checks)):
         return False
-    return (clean.raw_version, clean.settings_version) == (raw.version, settings)
+    held = clean.settings_version
+    if not raw.columns.keys() & {RAW_SWEPT, RAW_GONE}:
+        held, settings = held.partition("+")[0], settings.partition("+")[0]
+    return (clean.raw_version, held) == (raw.version, settings)
 
 
 def _name_files(raw: RawManifest, clean: CleanManifest | None) -> str:

@@ -6,12 +6,12 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from lakehouse.core.columns.raw import RAW_RESPELLED
+from lakehouse.core.columns.raw import RAW_AS_OF, RAW_RESPELLED, RAW_SWEPT
 from lakehouse.lake.manifest import DataFile, RawManifest, RawState
 from lakehouse.lake.raw_day import RawDay
-from lakehouse.pipeline.deletes.tombstones import tombstone_files
 from lakehouse.pipeline.extract.extractor import BatchListener, Extractor, store_batches
 from lakehouse.pipeline.extract.sealing import can_seal
+from lakehouse.pipeline.sweep.repair_files import repair_files
 from lakehouse.sources.reader import WindowReader
 from lakehouse.transform.cursor import FieldReader, Identities, concatenated, contents
 from lakehouse.transform.values import Mask, Positions
@@ -32,21 +32,32 @@ class WindowExtractor(Extractor):
         state: RawState = "sealed" if can_seal(self.reader, raw) else "open"
         fresh = self.read(raw)
         is_updated_in_place = config.key and config.cursor and not self.table.is_full
-        swept = tombstone_files(self.lake, held) if held else ()
         is_kept = is_updated_in_place and not self.options.replace
-        earlier = [file for file in raw.files if is_kept and file.rows and file not in swept]
+        marks = held.columns if held else {}
+        # A repair's place among the rows is its rank, so from the first one on the day only grows.
+        is_repaired = RAW_AS_OF in marks and self.table.load.needs_key
         # A key that returns to a former spelling must come after that spelling's tombstone.
-        is_respelled = held and RAW_RESPELLED in held.columns
-        if earlier and state == "open" and not (self.options.refresh or is_respelled):
+        only_grows = (
+            is_kept
+            and RAW_RESPELLED not in marks
+            and (is_repaired or (state == "open" and not self.options.refresh))
+        )
+        swept = (
+            repair_files(self.lake, held, [RAW_SWEPT, *[RAW_AS_OF] * (not only_grows)])
+            if held and not self.table.is_full
+            else ()
+        )
+        earlier = [file for file in raw.files if is_kept and file.rows and file not in swept]
+        if earlier and only_grows:
             files = raw.files + self._store_changes(raw, fresh, earlier)
-        elif swept:
-            # A later position wins a tie: a tombstone beats what vanished, and loses to what came back.
+        elif swept and self.table.load.needs_key:
+            # A later position wins a tie: a repair beats what vanished, and loses to what came back.
             returned, vanished = self._with_vanished_versions(fresh, earlier)
             newest = store_batches(raw, returned)
             files = store_batches(raw, chain(vanished, self.lake.read(swept))) + newest
         else:
             batches = chain(*self._with_vanished_versions(fresh, earlier)) if earlier else fresh
-            files = store_batches(raw, batches, listener)
+            files = store_batches(raw, batches, None if swept else listener) + swept
         return raw.publish(files, state, self.reader.origin(self.table))
 
     def _store_changes(

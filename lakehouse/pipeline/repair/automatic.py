@@ -11,7 +11,6 @@ from lakehouse.core.redaction import redact
 from lakehouse.destinations.sql.warehouse import Warehouse
 from lakehouse.errors import DataError, LakehouseError
 from lakehouse.lake.lake import Lake
-from lakehouse.pipeline.deletes.respelling import retire_respelled_keys
 from lakehouse.pipeline.extract.extractor import Extractor
 from lakehouse.pipeline.outcomes import Failed, Layer, Outcome, Warned
 from lakehouse.pipeline.repair.erasures import resume_erasures
@@ -19,6 +18,7 @@ from lakehouse.pipeline.repair.losses import refuse_losses
 from lakehouse.pipeline.repair.start_date import follow_start_date
 from lakehouse.pipeline.repair.wrong_clock import MistimedDays
 from lakehouse.pipeline.survey import Survey
+from lakehouse.pipeline.sweep.respelling import retire_respelled_keys
 from lakehouse.sources.reader import Reader
 
 _MOST_DAYS_TO_LIST = 4  # Beyond these, one listing of the whole table takes fewer requests.
@@ -63,9 +63,9 @@ class AutomaticRepairs:
         yield from resume_erasures(self._layers, self._lake, self._warehouse, self._load_id)
 
     def sweep_again(self) -> Iterator[Outcome]:
-        """Sweeps the tables whose tombstones the repair of a wrong clock has removed."""
+        """Sweeps the tables whose repairs the repair of a wrong clock has removed."""
         for table in self._to_sweep:
-            from lakehouse.pipeline.deletes.sweep import sweep  # It starts a `SourceRun` itself.
+            from lakehouse.pipeline.sweep.sweep import sweep  # It starts a `SourceRun` itself.
 
             try:
                 yield from (each for each in sweep(table, self._load_id) if isinstance(each, Failed))
@@ -96,8 +96,8 @@ class AutomaticRepairs:
                 found.append(MistimedDays(survey.whole()))
         for each in found:
             each.refuse_if_doubtful()
-        swept = [each.survey.table for each in found if each.has_tombstones]
-        self._to_sweep = [table for table in swept if table.config.sweep]
+        swept = [each.survey.table for each in found if each.has_repairs]
+        self._to_sweep = [table for table in swept if table.config.is_swept]
         for each in found:
             may_load = Layer.WAREHOUSE in self._layers[each.survey.table]
             yield from each.repair(self._warehouse if may_load else None, self._load_id)

@@ -145,9 +145,8 @@ class Recovery:
             return False
         top, *children = clean.tables
         present = self._survey.clean_files
-        is_plain = all(column.role != "text" for column in top.columns) and not (
-            self._table.config.sweep and any(column.name == names.DELETED for column in top.columns)
-        )
+        repaired = (names.AS_OF, *(() if self._table.config.deleted else [names.DELETED]))
+        is_plain = all(column.role != "text" and column.name not in repaired for column in top.columns)
         return (
             is_plain
             and not any(each.rows for each in children)

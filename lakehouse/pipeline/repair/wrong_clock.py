@@ -16,10 +16,10 @@ from lakehouse.errors import DataError, SetupError
 from lakehouse.lake.manifest import MANIFEST_NAME, DataFile, RawManifest, day_folder
 from lakehouse.lake.store import Store
 from lakehouse.pipeline.clean.recleaning import Recleaning
-from lakehouse.pipeline.deletes.tombstones import tombstone_files
 from lakehouse.pipeline.extract.extractor import store_batches
 from lakehouse.pipeline.outcomes import Failed, Warned
 from lakehouse.pipeline.survey import Survey
+from lakehouse.pipeline.sweep.repair_files import repair_files
 from lakehouse.privacy import audit
 
 _SKEW = timedelta(minutes=15)  # What S3 allows between a client's clock and its own.
@@ -102,8 +102,10 @@ class MistimedDays:
         return {day for day, raw in raws.items() if loads[day].raw_version not in ("", raw.version)}
 
     @property
-    def has_tombstones(self) -> bool:
-        return any(tombstone_files(self._lake, self.survey.raws[day]) for day in self._misfiled)
+    def has_repairs(self) -> bool:
+        return self._table.config.capture is Capture.WINDOW and any(
+            repair_files(self._lake, self.survey.raws[day]) for day in self._misfiled
+        )
 
     def _repair_raw(self) -> set[date]:
         """Returns the days whose rows have changed."""
@@ -129,7 +131,7 @@ class MistimedDays:
     def repair(self, warehouse: Warehouse | None, load_id: str) -> Iterator[Warned]:
         """Without a warehouse, only raw is repaired."""
         table = self._table
-        undone = " The deletions that a sweep found then wait for the next sweep." * self.has_tombstones
+        undone = " What a sweep repaired then waits for the next sweep." * self.has_repairs
         changed = self._repair_raw() | self.unloaded
         if warehouse:
             recleaning = Recleaning(table, self._lake, warehouse.limits, force=False, is_rewritten=False)
@@ -180,7 +182,7 @@ class MistimedDays:
             return raw.files
         if capture is not Capture.WINDOW:
             return ()
-        return raw.files if self._table.is_full else tombstone_files(self._lake, raw)
+        return raw.files if self._table.is_full else repair_files(self._lake, raw)
 
     def _is_wrong(self, raw: RawManifest, real: datetime | None) -> bool:
         """`real` is when the day was written, where the store tells."""

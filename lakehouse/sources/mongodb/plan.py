@@ -113,3 +113,14 @@ def lacks_index(collection: Collection[Document], field: str) -> bool:
     with suppress(OperationFailure):  # A view has no indexes, and a user may not be allowed to list them.
         return all(index["key"][0][0] != field for index in collection.index_information().values())
     return False
+
+
+def has_ttl(database: Database[Document], name: str) -> bool:
+    """By an index, or as a time series, clustered or capped collection. A view goes by its collection."""
+    with suppress(OperationFailure):  # A user may not be allowed to ask.
+        while "viewOn" in (options := database[name].options()):
+            name = options["viewOn"]
+        if options.get("capped") or isinstance(options.get("expireAfterSeconds"), int):
+            return True
+        return any("expireAfterSeconds" in index for index in database[name].index_information().values())
+    return False

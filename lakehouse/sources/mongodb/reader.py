@@ -29,7 +29,7 @@ from lakehouse.sources.mongodb.connection import (
 )
 from lakehouse.sources.mongodb.converter import Converter
 from lakehouse.sources.mongodb.documents import Converted
-from lakehouse.sources.mongodb.plan import Plan, lacks_index, plan_of, require_recent_data
+from lakehouse.sources.mongodb.plan import Plan, has_ttl, lacks_index, plan_of, require_recent_data
 from lakehouse.sources.mongodb.resumption import SeenIds
 from lakehouse.sources.reader import WindowReader
 from lakehouse.sources.unreadable import keep_marks
@@ -67,6 +67,10 @@ class MongoReader(WindowReader):
             greatest = {"$group": {"_id": None, "cursor": {"$max": f"${plan.cursor.field}"}}}
             return written_time(next(plan.collection.aggregate([recent, greatest]), {}).get("cursor"))
 
+    def read_all(self, table: Table[MongoTable]) -> Iterator[pa.RecordBatch]:
+        with translating_errors(str(table)):
+            yield from keep_marks(self._read(table, None))
+
     def origin(self, table: Table[MongoTable]) -> str:
         config = self.source.config
         names = filter(None, (config.database, table.config.collection or table.written_name))
@@ -77,6 +81,10 @@ class MongoReader(WindowReader):
             require_recent_data(table, self.connected())
             plan = self.plan(table)
             plan.collection.find_one(plan.narrowed({"_id": {"$in": []}}), plan.projection)
+
+    def expires_rows(self, table: Table[MongoTable]) -> bool:
+        with translating_errors(str(table)):
+            return has_ttl(self.connected(), self.plan(table).collection.name)
 
     def warnings(self, table: Table[MongoTable]) -> list[str]:
         found = []
@@ -122,7 +130,7 @@ class MongoReader(WindowReader):
             self._database.client.close()
         self._database, self._plans = None, {}
 
-    def _read(self, table: Table[MongoTable], window: Window) -> Iterator[pa.RecordBatch]:
+    def _read(self, table: Table[MongoTable], window: Window | None) -> Iterator[pa.RecordBatch]:
         require_recent_data(table, self.connected())
         plan = self.plan(table)
         if self._began and self._has_snapshots and self._session is None:
@@ -144,9 +152,9 @@ class MongoReader(WindowReader):
                 self._end_session()
                 yield from seen.unseen(self._find(plan, window))
 
-    def _find(self, plan: Plan, window: Window) -> Iterator[Converted]:
+    def _find(self, plan: Plan, window: Window | None) -> Iterator[Converted]:
         query = plan.filter
-        if plan.cursor:
+        if plan.cursor and window:
             end = window.cursor_end
             # With no snapshot, collections at least stop at one moment. An open day is read again later.
             if self._began and self._session is None and self.source.is_open(window.day):

@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date, datetime
+from functools import partial
 
 import pyarrow as pa
 import sqlalchemy as sa
@@ -21,6 +22,7 @@ from lakehouse.errors import LakehouseError, SetupError
 from lakehouse.sources.capture.change_log import ChangeLog
 from lakehouse.sources.cursors import find_name, unmatched_warning, written_time
 from lakehouse.sources.reader import WindowReader
+from lakehouse.sources.sql.checksums import SqlChecksums, checksums_for
 from lakehouse.sources.sql.columns import SourceColumn
 from lakehouse.sources.sql.database import Condition, Database
 from lakehouse.sources.sql.engines import open_database
@@ -43,6 +45,11 @@ class Plan:
     """The column that cuts the rows into days, with the type that the database gives it."""
     own_rows: Condition
     key: list[str]
+    checksums: SqlChecksums | None
+
+    def batches(self, database: Database, window: Window, condition: Condition) -> Iterator[pa.RecordBatch]:
+        read = partial(self.checksums.batches, database) if self.checksums else database.batches
+        return keep_marks(read(database.source(self.relation, window), self.columns, condition))
 
 
 class SqlReader(WindowReader):
@@ -64,8 +71,15 @@ class SqlReader(WindowReader):
                 condition &= database.outside(plan.cursor, window.cursor_end)
             elif plan.cursor:
                 condition &= database.between(plan.cursor, window.cursor_start, window.cursor_end)
-            source = database.source(plan.relation, window)
-            yield from keep_marks(database.batches(source, plan.columns, condition))
+            yield from plan.batches(database, window, condition)
+
+    def read_all(self, table: Table[SqlTable]) -> Iterator[pa.RecordBatch]:
+        with self.reading(table) as (database, plan):
+            yield from plan.batches(database, self.source.window(self.source.project.today()), plan.own_rows)
+
+    def checksums(self, table: Table[SqlTable]) -> SqlChecksums | None:
+        with self.reading(table) as (_, plan):
+            return plan.checksums
 
     def latest_cursor(self, table: Table[SqlTable], window: Window, now: datetime) -> date | None:
         asked = {match["name"] for match in QUERY_PARAMETER.finditer(table.config.query or "")}
@@ -222,7 +236,8 @@ class SqlReader(WindowReader):
             own_rows = database.own_rows(relation, self._listed(database), key, config.inherited_rows)
         own_types = self.source.config.types
         selected = [each.mapped(own_types) for each in columns.values() if each.name in chosen]
-        return Plan(relation, selected, cursor, own_rows, key)
+        checksums = checksums_for(database, table, selected, partial(self.reading, table))
+        return Plan(relation, selected, cursor, own_rows, key, checksums)
 
     def _relation(self, database: Database, table: Table[SqlTable]) -> Relation:
         if table.config.query:

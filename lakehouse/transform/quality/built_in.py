@@ -62,6 +62,18 @@ def duplicate_keys(table: Table[Any], day: date, superseded: int, lake: Lake) ->
     return result("duplicate_keys", is_accepted, observed if is_accepted else observed + remedy)
 
 
+def repaired_rows(table: Table[Any], repairs: str, *, only_deletions: bool) -> CheckResult:
+    """A table that often needs other repairs than deletions has a cursor that cannot be trusted."""
+    is_expected = not repairs or (only_deletions and table.config.deletes == "remove")
+    advice = (
+        "`deletes: remove` says that this is expected, and `deletes: keep` brings such rows back"
+        if only_deletions
+        else f"If this is common, have every write set `{table.config.cursor}`, or raise `lookback`"
+    )
+    observed = f"the sweep repaired {repairs or 'nothing'}"
+    return result("repaired_rows", is_expected, observed if is_expected else f"{observed}. {advice}")
+
+
 def newest_expected_day(table: Table[Any]) -> date:
     """The last day that could be sealed, allowing its run an hour."""
     source = table.source

@@ -17,6 +17,10 @@ def check_names(table: Table[Any]) -> dict[str, dict[str, str]]:
     clean, loaded = dict(_BUILT_IN), {}
     if table.load.needs_key:
         loaded["duplicate_keys"] = "Fails if the day has a key twice, and no cursor tells which row is newer."
+    if table.config.is_swept:
+        loaded["repaired_rows"] = (
+            "Fails if a sweep found rows that the cursor had not brought, or deleted ones."
+        )
     for check in table.checks:
         arguments = ", ".join(f"{name}={value!r}" for name, value in check.arguments.items())
         clean[check.name] = f"`{check.type}({arguments})`, on_fail: {check.on_fail}"

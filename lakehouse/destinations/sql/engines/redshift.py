@@ -47,7 +47,13 @@ class Redshift(Server):
     name = "Redshift"
     dbt_adapter = "redshift"
     what_wiping_leaves = "the warehouse's snapshots, system logs and materialized views"
-    limits = Limits(text_bytes=WIDEST, binary_bytes=_BINARY_BYTES, finite_numbers_only=True, max_scale=37)
+    limits = Limits(
+        text_bytes=WIDEST,
+        binary_bytes=_BINARY_BYTES,
+        finite_numbers_only=True,
+        max_scale=37,
+        ignores_trailing_blanks=True,
+    )
     type_names: ClassVar = {
         Kind.DOUBLE: "DOUBLE PRECISION",
         Kind.BINARY: f"VARBYTE({_BINARY_BYTES})",

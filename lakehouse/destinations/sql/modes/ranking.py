@@ -96,7 +96,7 @@ class Ranking:
         origin = self._with_since(versions) if self.has_as_of else str(versions)
         if self.table.load is LoadMode.MERGE and self.has_as_of:
             # The last row with `_as_of` stays at hand, since it decides against days that are loaded later.
-            is_last = f"_row_id = MAX(_since) OVER (PARTITION BY {listed(self.targets.layout.key)})"
+            is_last = f"_row_id = MAX(_since) {self._window(frame=_LATER)}"
             ranked = f"SELECT *, {is_newest} AS _shows, {is_newest} OR {is_last} AS _counts FROM {origin}"
             is_shown = "_shows AND NOT _deleted"
         elif self.table.load is LoadMode.MERGE:

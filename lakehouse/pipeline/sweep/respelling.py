@@ -7,7 +7,6 @@ source says which of them name a row that it now spells otherwise, and those get
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import date
-from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -20,10 +19,12 @@ from lakehouse.core.columns import types
 from lakehouse.core.columns.raw import RAW_RESPELLED
 from lakehouse.errors import ConflictError
 from lakehouse.lake.lake import Lake
-from lakehouse.lake.manifest import CleanManifest, Versioned
-from lakehouse.pipeline.deletes.keys import Keys, pick
-from lakehouse.pipeline.deletes.scratch import Scratch, open_scratch
-from lakehouse.pipeline.deletes.tombstones import add_tombstones, tombstone_batch
+from lakehouse.lake.manifest import CleanManifest, DataFile, Versioned
+from lakehouse.lake.raw_day import RawDay
+from lakehouse.pipeline.extract.extractor import store_batches
+from lakehouse.pipeline.sweep.repair_files import revise_day, tombstone_batch
+from lakehouse.pipeline.sweep.scratch import Scratch, open_scratch
+from lakehouse.pipeline.sweep.stored_rows import StoredRows
 from lakehouse.sources.reader import Reader
 
 # Text has one spelling as long as all of it matches the same one of these.
@@ -64,7 +65,7 @@ def retire_respelled_keys(table: Table[Any], lake: Lake, reader: Reader) -> list
     plain = _plain_patterns(table, lake, new, checked.plain)
     if not all(plain.values()):
         with open_scratch(table.source.project) as scratch:
-            if revised := _Respellings(table, lake, reader, scratch).retire(cleans):
+            if revised := _Respellings(table, lake, reader, scratch).retire():
                 return revised
     with suppress(ConflictError):  # Another run has checked as much.
         lake.store.swap(name, _Checked(days=versions, plain=plain).to_bytes(), tag)
@@ -96,26 +97,24 @@ def _plain_patterns(
 class _Respellings:
     def __init__(self, table: Table[Any], lake: Lake, reader: Reader, scratch: Scratch) -> None:
         self._table, self._lake, self._reader, self._scratch = table, lake, reader, scratch
-        self._keys = Keys(table, lake, scratch)
+        self._stored = StoredRows(
+            table, lake, scratch, {day: raw.files for day, raw in lake.raw_days(table).items()}
+        )
+        self._keys = self._stored.reducer
 
-    def retire(self, cleans: Mapping[date, CleanManifest]) -> list[date]:
+    def retire(self) -> list[date]:
         keys, scratch = self._keys, self._scratch
-        keys.read_lake(cleans.values(), {})
+        self._stored.load(with_values=False)
         texts = [name for name in keys.key if keys.fields[name].type == types.TEXT]
         likeness = ", ".join(_LIKENESS.format(name) if name in texts else name for name in keys.key)
         scratch.rows(
-            f"CREATE TABLE alike AS SELECT *, max(_ds) OVER same AS newest FROM ({keys.live}) "
+            f"CREATE TABLE alike AS SELECT *, max(_ds) OVER same AS newest FROM current WHERE NOT _deleted "
             f"WINDOW same AS (PARTITION BY {likeness}) QUALIFY count(*) OVER same > 1"
         )
         spelled_now = ", ".join(f"{name} AS now_{name}" for name in texts)
         scratch.rows(f"CREATE TABLE respelled AS SELECT *, {spelled_now} FROM alike LIMIT 0")
         for (day,) in scratch.rows("SELECT DISTINCT newest FROM alike"):
             scratch.insert("respelled", self._as_spelled_now(texts, day))
-        if self._table.source.project.settings.warehouse.type == "redshift":
-            # It ignores trailing blanks, so there the tombstone would delete the new key too.
-            scratch.rows(
-                f"DELETE FROM respelled WHERE {' AND '.join(f'rtrim({k}) = rtrim(now_{k})' for k in texts)}"
-            )
         is_new_key = " AND ".join(
             f"successor.{name} = former.{'now_' * (name in texts)}{name}" for name in keys.key
         )
@@ -124,14 +123,14 @@ class _Respellings:
             f"CREATE TABLE retired AS SELECT {', '.join(f'former.{name}' for name in keys.key)}, "
             "greatest(former.cursor, min(successor.cursor)) AS cursor, "
             "greatest(former._ds, min(successor._ds)) AS _ds "
-            f"FROM respelled AS former JOIN published AS successor ON {is_new_key} "
+            f"FROM respelled AS former JOIN stored AS successor ON {is_new_key} "
             "AND NOT successor._deleted AND "
             "(successor._row_id > former._row_id OR successor.cursor >= former.cursor) "
             f"GROUP BY former._ds, former.cursor, {', '.join(f'former.{name}' for name in keys.key)}"
         )
         revised = [day for (day,) in scratch.rows("SELECT DISTINCT _ds FROM retired ORDER BY _ds")]
         for day in revised:
-            add_tombstones(self._lake, self._table, day, partial(self._tombstones, day))
+            revise_day(self._lake, self._table, day, self._with_tombstones)
         return revised
 
     def _as_spelled_now(self, texts: list[str], day: date) -> Iterator[pa.RecordBatch]:
@@ -139,7 +138,7 @@ class _Respellings:
         keys = self._keys
         columns = {name: keys.fields[name].path[0] for name in keys.key}
         for batch in self._scratch.batches(f"FROM alike WHERE newest = '{day}'"):
-            asked = pick(batch, {own: name for name, own in columns.items()})
+            asked = pa.record_batch({own: batch[name] for name, own in columns.items()})
             found = self._reader.respelled_keys(
                 self._table, self._table.source.window(day), asked, [columns[name] for name in texts]
             )
@@ -147,6 +146,9 @@ class _Respellings:
             for name, spellings in zip(texts, zip(*found.values(), strict=True), strict=False):
                 respelled = respelled.append_column(f"now_{name}", pa.array(spellings))
             yield respelled
+
+    def _with_tombstones(self, raw: RawDay) -> tuple[DataFile, ...]:
+        return raw.files + store_batches(raw, self._tombstones(raw.day))
 
     def _tombstones(self, day: date) -> Iterator[pa.RecordBatch]:
         for batch in self._scratch.batches(f"FROM retired WHERE _ds = '{day}' ORDER BY ALL"):

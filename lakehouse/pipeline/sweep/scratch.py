@@ -10,6 +10,7 @@ from typing import Any
 
 import duckdb
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from lakehouse.config.project import Project
 from lakehouse.config.warehouse import DuckDBConfig
@@ -29,8 +30,8 @@ class Scratch:
     """The project's own for DuckDB, if it sets one."""
     database: duckdb.DuckDBPyConnection
 
-    def rows(self, statement: str, *parameters: object) -> list[tuple[Any, ...]]:
-        return self.database.execute(statement, parameters).fetchall()
+    def rows(self, statement: str, *parameters: object, **named: object) -> list[tuple[Any, ...]]:
+        return self.database.execute(statement, named or parameters).fetchall()
 
     def count(self, query: str) -> int:
         return self.rows(f"SELECT count(*) FROM ({query})")[0][0]
@@ -48,6 +49,16 @@ class Scratch:
         for batch in rebatch(filter(len, batches)):
             with self.incoming(batch):
                 self.rows(f"INSERT INTO {name} SELECT {', '.join(values)} FROM incoming")
+
+    def spill(self, name: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
+        """A view of rows that are written to a file, which is faster than a table that outgrows memory."""
+        path = str(self.folder / f"{name}.parquet")
+        with pq.ParquetWriter(
+            path, schema, compression="none", use_dictionary=False, write_statistics=False
+        ) as file:
+            for batch in rebatch(filter(len, batches)):
+                file.write_batch(batch)
+        self.database.read_parquet(path).create_view(name)
 
     @contextmanager
     def incoming(self, batch: pa.RecordBatch) -> Iterator[None]:

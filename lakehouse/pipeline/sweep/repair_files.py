@@ -1,6 +1,6 @@
-"""How raw stores what a sweep found: files of their own, with a key and a cursor for each deleted row."""
+"""How raw stores what a sweep found: in files of their own, after the rows that they replace."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from datetime import date, datetime
 from typing import Any
 
@@ -8,33 +8,33 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lakehouse.config.project import Table
-from lakehouse.core.columns.raw import RAW_SWEPT
+from lakehouse.core.columns.raw import RAW_AS_OF, RAW_SWEPT
 from lakehouse.core.columns.schema import FieldPath
 from lakehouse.lake.lake import Lake
 from lakehouse.lake.manifest import DataFile, RawManifest
 from lakehouse.lake.races import despite_races
 from lakehouse.lake.raw_day import RawDay
-from lakehouse.pipeline.extract.extractor import store_batches
+
+ORIGIN = "sweep"
+"""Of a day that holds repairs, and has not been read yet."""
 
 
-def tombstone_files(lake: Lake, manifest: RawManifest) -> tuple[DataFile, ...]:
-    def holds_tombstones(file: DataFile) -> bool:
+def repair_files(
+    lake: Lake, manifest: RawManifest, marks: Collection[str] = (RAW_SWEPT, RAW_AS_OF)
+) -> tuple[DataFile, ...]:
+    """The day's files that no read of its window would give: those with any of these columns."""
+
+    def is_marked(file: DataFile) -> bool:
         with lake.store.open(file.key) as stream:
-            return RAW_SWEPT in pq.read_schema(stream).names
+            return any(name in marks for name in pq.read_schema(stream).names)
 
-    return tuple(filter(holds_tombstones, manifest.files)) if RAW_SWEPT in manifest.columns else ()
+    return tuple(filter(is_marked, manifest.files)) if manifest.columns.keys() & marks else ()
 
 
 def tombstone_batch(fields: dict[FieldPath, pa.Array], swept_at: datetime) -> pa.RecordBatch:
     """Each field is nested as the source nests it, so that it reaches the same column."""
     batch = pa.record_batch(_nested(fields))
     return batch.append_column(RAW_SWEPT, pa.repeat(swept_at, batch.num_rows))
-
-
-def add_tombstones(
-    lake: Lake, table: Table[Any], day: date, batches: Callable[[], Iterable[pa.RecordBatch]]
-) -> None:
-    revise_day(lake, table, day, lambda raw: raw.files + store_batches(raw, batches()))
 
 
 def revise_day(
@@ -45,7 +45,7 @@ def revise_day(
     def attempt() -> None:
         with lake.raw(table, day) as raw:
             held = raw.manifest
-            raw.publish(files(raw), held.state if held else "open", held.origin if held else "sweep")
+            raw.publish(files(raw), held.state if held else "open", held.origin if held else ORIGIN)
 
     despite_races(attempt)
 

@@ -1,0 +1,172 @@
+"""A sweep: compares tables with their source, adds the repairs to raw, then cleans and loads them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from datetime import date
+from functools import partial
+from typing import Any
+
+from lakehouse.config.project import Table
+from lakehouse.core.redaction import explain
+from lakehouse.destinations.sql.warehouse import open_warehouse
+from lakehouse.errors import DataError, PermanentError
+from lakehouse.hiding import hiding_values, shown
+from lakehouse.lake.lake import Lake, open_lake
+from lakehouse.lake.races import despite_races
+from lakehouse.pipeline.extract.extractor import ExtractOptions
+from lakehouse.pipeline.isolation import run_tables
+from lakehouse.pipeline.outcomes import Checked, Failed, Layer, Outcome, Swept
+from lakehouse.pipeline.repair.losses import refuse_losses
+from lakehouse.pipeline.repair.wrong_clock import MistimedDays
+from lakehouse.pipeline.state import day_states
+from lakehouse.pipeline.survey import Survey
+from lakehouse.pipeline.sweep.checksums import ChecksumComparison
+from lakehouse.pipeline.sweep.comparison import Comparison, Kind
+from lakehouse.pipeline.sweep.due import SweepRecord
+from lakehouse.pipeline.sweep.reading import read_keys, read_source, removes
+from lakehouse.pipeline.sweep.repairs import Repairs
+from lakehouse.pipeline.sweep.resync import Resync, is_compared
+from lakehouse.pipeline.sweep.scratch import open_scratch
+from lakehouse.pipeline.work import consecutive
+from lakehouse.sources.reader import Reader, open_reader
+from lakehouse.transform.quality.built_in import repaired_rows
+
+_FEW_DELETIONS = 10  # Up to this many deletions, their share of the table says little.
+_LEAST_ROWS_FOR_CHECKSUMS = 10_000
+
+
+def sweep_due(tables: Sequence[Table[Any]], load_id: str, resync: Resync | None = None) -> Iterator[Outcome]:
+    """The end of a run, for tables of one source that it has loaded. Each fails alone."""
+    if not (tables := [each for each in tables if each.config.is_swept or (resync and is_compared(each))]):
+        return
+    source = tables[0].source
+    lake, done, failures = open_lake(source.project), [], []
+    with closing(open_reader(source)) as reader:
+        for table in tables:
+            try:
+                if resync or SweepRecord(table, lake, lake.raw_days(table)).is_due(
+                    partial(_has_checksums, reader, table)
+                ):
+                    done.append(
+                        repair(table, lake, reader, force=bool(resync and resync.force), resync=bool(resync))
+                    )
+                    yield done[-1]
+            except PermanentError as error:
+                day = max(lake.raw_days(table), default=source.project.today())
+                failures.append(Failed(str(table), day, shown(explain(error), [table])))
+    work = {day: [each.table for each in done if day in each.days] for swept in done for day in swept.days}
+    for chosen, days in consecutive(work):
+        yield from _load(chosen, days, load_id)
+    yield from (_check(swept) for swept in done if swept.days and not resync)
+    yield from failures
+
+
+def sweep(
+    table: Table[Any], load_id: str, *, force: bool = False, resync: bool = False, every_row: bool = False
+) -> Iterator[Outcome]:
+    """Sweeps a table now, whether or not it is due. The options are those of `repair`."""
+    project = table.source.project
+    lake = open_lake(project)
+    with open_warehouse(project, lake) as warehouse:
+        survey = Survey.take(table, lake, warehouse)
+        refuse_losses(survey)
+        (mistimed := MistimedDays(survey)).refuse_if_doubtful()
+        yield from mistimed.repair(warehouse, load_id)
+    with closing(open_reader(table.source)) as reader:
+        swept = repair(table, lake, reader, force=force, resync=resync, every_row=every_row)
+    yield swept
+    with open_warehouse(project, lake) as warehouse:
+        # Not only this sweep's days: an earlier one may have crashed.
+        due = [
+            state.day
+            for state in day_states(table, lake, warehouse, with_values=False)
+            if state.raw
+            and state.progress != "loaded"
+            and (state.progress != "failed" or state.day in swept.days)
+        ]
+    if due:
+        yield from _load([table], due, load_id)
+    if swept.days and not (resync or every_row):
+        yield _check(swept)
+
+
+def repair(
+    table: Table[Any],
+    lake: Lake,
+    reader: Reader,
+    *,
+    force: bool = False,
+    resync: bool = False,
+    every_row: bool = False,
+) -> Swept:
+    """Makes raw equal the source.
+
+    `force` accepts any number of deletions. `resync` reads the table whole, and trusts no checksum.
+    `every_row` stores a new version of each key, even where it is the same.
+    """
+
+    def attempt() -> Swept:
+        lake.raw(table, table.source.start_date)  # Notes the erasures that the rows will have been through.
+        raws = lake.raw_days(table)
+        rows = sum(raw.rows for raw in raws.values())
+        if not raws or (rows and not any(flat.columns for flat in lake.record(table).tables)):
+            return Swept(table)  # Until a day has passed, the key has no type.
+        with open_scratch(table.source.project) as scratch:
+            comparison = Comparison(
+                table, lake, scratch, raws, removes=removes(table, reader), every_row=every_row
+            )
+            is_large = rows >= _LEAST_ROWS_FOR_CHECKSUMS and not (resync or every_row)
+            checksums = reader.checksums(table) if is_large else None
+            by_checksums = checksums and ChecksumComparison(comparison, lake, checksums)
+            with reader.snapshot():
+                if by_checksums:
+                    by_checksums.compare()
+                else:
+                    comparison.compare(read_source(table, lake, reader))
+            # A read can skip a row that is being changed, so it takes two to delete.
+            if comparison.counts()[Kind.DELETED]:
+                comparison.spare(by_checksums.read_deleted() if by_checksums else read_keys(comparison, lake))
+            live = scratch.count("FROM current WHERE NOT _deleted")
+            if not force:
+                _refuse_if_doubtful(comparison, live)
+            if by_checksums:
+                by_checksums.learn()
+            days = Repairs(comparison, lake).store()
+            found = comparison.counts()
+        SweepRecord(table, lake, raws).save(comparison.began, live + found[Kind.MISSED] - found[Kind.DELETED])
+        kinds = (Kind.MISSED, Kind.CHANGED, Kind.RESTORED, Kind.DELETED)
+        return Swept(table, live, tuple(days), **{kind.value: found[kind] for kind in kinds})
+
+    with hiding_values([table]):
+        return despite_races(attempt)
+
+
+def _has_checksums(reader: Reader, table: Table[Any]) -> bool:
+    return reader.checksums(table) is not None
+
+
+def _refuse_if_doubtful(comparison: Comparison, live: int) -> None:
+    table, deleted = comparison.table, comparison.counts()[Kind.DELETED]
+    is_most = deleted == live or deleted > max(_FEW_DELETIONS, live / 2)
+    if deleted and comparison.reducer.unreadable:
+        doubt = "The source has rows whose keys cannot be read, and they may be among them"
+    elif deleted and is_most and not table.config.allow_empty:
+        doubt = "The source may be empty for a reload, or the wrong one"
+    else:
+        return
+    raise DataError(
+        f"{table}: {deleted:,} of {live:,} {'keys' if table.config.key else 'rows'} are not at the source. "
+        f"{doubt}, so nothing was deleted. If they are really gone, run `lakehouse sweep {table} --force`. "
+        "If the source purges rows that the warehouse should keep, give the table `deletes: keep`."
+    )
+
+
+def _check(swept: Swept) -> Checked:
+    only_deletions = not (swept.missed or swept.changed or swept.restored)
+    found = repaired_rows(swept.table, swept.description, only_deletions=only_deletions)
+    return Checked(swept.table, Layer.WAREHOUSE, max(swept.days), found)
+
+
+def _load(tables: Sequence[Table[Any]], days: Sequence[date], load_id: str) -> Iterator[Outcome]:
+    layers = {table: {Layer.CLEAN, Layer.WAREHOUSE} for table in tables}
+    return run_tables(layers, days, ExtractOptions(), load_id)

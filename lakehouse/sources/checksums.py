@@ -1,0 +1,50 @@
+"""The interface of a source that can hash its rows itself, so that a sweep need not fetch them all."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from lakehouse.core.columns.raw import RAW_CHECKSUM
+
+SUMS = pa.schema(dict.fromkeys(("bucket", "rows", "total"), pa.int64()))
+_SIGNATURE = b"signature"
+
+
+@dataclass(frozen=True)
+class Buckets:
+    """A row's bucket is its `column` divided by `size` and rounded towards zero, with null as zero.
+
+    Without a column it is the row's checksum modulo `size`, a power of two.
+    """
+
+    column: str | None
+    size: int
+
+
+class Checksums(ABC):
+    """One table's checksums. Every read of the table has them, in `RAW_CHECKSUM`."""
+
+    signature: str
+    """Changes whenever equal rows would get other checksums."""
+    integer_columns: Collection[str]
+
+    @abstractmethod
+    def sums(self, buckets: Buckets) -> Iterator[pa.RecordBatch]:
+        """For each bucket, its number of rows and the sum of their checksums, as `SUMS`."""
+
+    @abstractmethod
+    def read(self, buckets: Buckets, chosen: Sequence[int] | None) -> Iterator[pa.RecordBatch]:
+        """The rows of the chosen buckets, or of all."""
+
+
+def signed(batch: pa.RecordBatch, signature: str) -> pa.RecordBatch:
+    at = batch.schema.names.index(RAW_CHECKSUM)
+    return batch.set_column(at, batch.field(at).with_metadata({_SIGNATURE: signature}), batch[at])
+
+
+def signature_of(batch: pa.RecordBatch) -> str | None:
+    if RAW_CHECKSUM not in batch.schema.names:
+        return None
+    return (batch.field(RAW_CHECKSUM).metadata or {}).get(_SIGNATURE, b"").decode()

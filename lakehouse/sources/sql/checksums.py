@@ -1,0 +1,198 @@
+"""Has Postgres or MySQL hash each row, and add the hashes up."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from lakehouse.config.project import Table
+from lakehouse.core.columns import types
+from lakehouse.core.columns.raw import RAW_CHECKSUM
+from lakehouse.lake.manifest import fingerprint
+from lakehouse.sources.checksums import SUMS, Buckets, Checksums, signed
+from lakehouse.sources.sql.columns import SourceColumn
+from lakehouse.sources.sql.database import Condition, Database
+from lakehouse.transform.shape_rules import ShapeRules
+
+if TYPE_CHECKING:
+    from lakehouse.sources.sql.reader import Plan
+
+Expression = sa.ColumnElement[Any]
+Reading = Callable[[], AbstractContextManager[tuple[Database, "Plan"]]]
+
+_MOST_RANGES = 2000
+_INTEGERS = ("tinyint", "smallint", "mediumint", "int", "integer", "bigint")
+
+
+class SqlChecksums(Checksums):
+    """A table's checksums cover the columns that are read and not dropped."""
+
+    division = "/"
+
+    def __init__(self, table: Table[Any], columns: Sequence[SourceColumn], reading: Reading) -> None:
+        rules = ShapeRules(table.config, ())
+        self._columns = [each for each in columns if not rules.is_dropped((each.name,))]
+        self._reading, self._window = reading, table.source.window(table.source.start_date)
+        described = [(each.name, each.type_name, str(each.tag)) for each in self._columns]
+        self.signature = fingerprint(type(self).__name__, described)[:12]
+        self.integer_columns = {
+            each.name
+            for each in columns
+            if each.tag == types.BIGINT and each.base_type.split()[0] in _INTEGERS
+        }
+
+    @abstractmethod
+    def checksum(self, database: Database) -> Expression:
+        """32 bits. No sum of them may stay the same when two rows swap a value."""
+
+    def prepare_sums(self, database: Database) -> None:
+        """Sets up the snapshot for a scan of the whole table."""
+
+    def batches(
+        self, database: Database, source: sa.FromClause, columns: Sequence[SourceColumn], condition: Condition
+    ) -> Iterator[pa.RecordBatch]:
+        """As `Database.batches`, with each row's checksum."""
+        values = [*(sa.column(each.name) for each in columns), self.checksum(database).label(RAW_CHECKSUM)]
+        rows = sa.select(*values).select_from(source).where(condition).subquery("checked")
+        selected = [*columns, SourceColumn(RAW_CHECKSUM, "bigint", types.BIGINT)]
+        return (signed(batch, self.signature) for batch in database.batches(rows, selected, sa.true()))
+
+    def sums(self, buckets: Buckets) -> Iterator[pa.RecordBatch]:
+        with self._reading() as (database, plan):
+            self.prepare_sums(database)
+            values = [self._bucket(database, buckets), sa.func.count(), sa.func.sum(self.checksum(database))]
+            sums = (
+                sa.select(*(value.label(name) for value, name in zip(values, SUMS.names, strict=True)))
+                .select_from(database.source(plan.relation, self._window))
+                .where(plan.own_rows)
+                .group_by(sa.text("1"))
+            )
+            columns = [SourceColumn(name, "bigint", types.BIGINT) for name in SUMS.names]
+            yield from (
+                each.cast(SUMS) for each in database.batches(sums.subquery("sums"), columns, sa.true())
+            )
+
+    def read(self, buckets: Buckets, chosen: Sequence[int] | None) -> Iterator[pa.RecordBatch]:
+        with self._reading() as (database, plan):
+            condition = plan.own_rows
+            if chosen is not None:
+                condition &= self._among(database, buckets, chosen)
+            yield from plan.batches(database, self._window, condition)
+
+    def _bucket(self, database: Database, buckets: Buckets) -> Expression:
+        if buckets.column is None:
+            return self.checksum(database).op("&")(_number(buckets.size - 1))
+        return sa.func.coalesce(sa.column(buckets.column), _number(0)).op(self.division)(
+            _number(buckets.size)
+        )
+
+    def _among(self, database: Database, buckets: Buckets, chosen: Sequence[int]) -> Condition:
+        if not chosen:
+            return sa.literal_column("1") == _number(0)
+        if buckets.column is None or len(chosen) > _MOST_RANGES:
+            return self._bucket(database, buckets).self_group().in_(list(map(_number, chosen)))
+        key: Expression = sa.column(buckets.column)
+        rest = buckets.size - 1
+        bounds = [
+            (at * buckets.size - rest * (at <= 0), at * buckets.size + rest * (at >= 0)) for at in chosen
+        ]
+        ranges = [
+            key.between(_number(max(low, -(2**63))), _number(min(high, 2**63 - 1))) for low, high in bounds
+        ]
+        return sa.or_(*ranges, *[key.is_(None)] * (0 in chosen))
+
+
+class PostgresChecksums(SqlChecksums):
+    """The server's own hash functions, which take a tenth of the time of turning a row into text."""
+
+    _FUNCTIONS = {
+        "smallint": "hashint2extended",
+        "integer": "hashint4extended",
+        "bigint": "hashint8extended",
+        "real": "hashfloat4extended",
+        "double precision": "hashfloat8extended",
+        "uuid": "uuid_hash_extended",
+        "timestamp without time zone": "timestamp_hash_extended",
+        "time without time zone": "time_hash_extended",
+    }
+
+    def checksum(self, database: Database) -> Expression:
+        hashes = [
+            sa.func.coalesce(self._hash(each, _number(2 * at + 2)), _number(at))
+            for at, each in enumerate(self._columns)
+        ]
+        return sa.func.hashint8(_balanced(hashes, "#"))
+
+    def _hash(self, column: SourceColumn, seed: Expression) -> Expression:
+        value: Expression = sa.column(column.name)
+        match column.base_type:
+            case name if name in self._FUNCTIONS:
+                return sa.Function(self._FUNCTIONS[name], value, seed)
+            case "boolean":
+                return sa.func.hashint4extended(sa.cast(value, sa.Integer), seed)
+            case "date":
+                bounded = sa.func.least(sa.func.greatest(value, "4713-01-01 BC"), "5874897-01-01")
+                days = bounded.op("-")(sa.literal_column("date '2000-01-01'"))  # It refuses `infinity`.
+                return sa.case((value.is_not(None), sa.func.hashint4extended(days, seed)))
+            case "timestamp with time zone":
+                return sa.func.timestamp_hash_extended(
+                    sa.func.timezone(sa.literal_column("interval '0'"), value), seed
+                )
+            case "numeric":  # Its hash leaves out the sign, and is the same for NaN and zero.
+                sign = sa.cast(sa.func.numeric_cmp(value, _number(0)), sa.BigInteger)
+                return sa.func.hash_numeric_extended(value, seed).op("#")(
+                    sa.func.hashint8extended(sign, seed)
+                )
+        # A column's own collation may take different texts for equal.
+        return sa.func.hashtextextended(sa.cast(value, sa.Text).collate("C"), seed)
+
+    def prepare_sums(self, database: Database) -> None:
+        """The planner expects a group for each row, and so would sort them all, in one process."""
+        settings = {"enable_sort": "off", "parallel_tuple_cost": "0", "work_mem": "32MB"}
+        row = sa.select(*(sa.func.set_config(*each, True) for each in settings.items())).subquery("settings")
+        database.count(row, sa.true())
+
+
+class MySQLChecksums(SqlChecksums):
+    division = "DIV"
+
+    def checksum(self, database: Database) -> Expression:
+        """CRCs are linear, and writing them out in decimal between the two rounds breaks that."""
+        crcs = [sa.func.ifnull(sa.func.crc32(database.selected(each)), _number(-1)) for each in self._columns]
+        return sa.func.crc32(sa.func.concat_ws(sa.literal_column("','"), *crcs))
+
+
+def checksums_for(
+    database: Database, table: Table[Any], columns: Sequence[SourceColumn], reading: Reading
+) -> SqlChecksums | None:
+    """A checksum would let a masked value be guessed, and says nothing of the key that a transform gives."""
+    if (
+        not table.config.is_swept
+        or table.config.asks_for_a_day
+        or table.config.mask
+        or table.config.transform
+    ):
+        return None
+    dialect = database.connection.dialect
+    if dialect.name in ("mysql", "mariadb"):
+        return MySQLChecksums(table, columns, reading)
+    # Other databases speak Postgres's protocol too.
+    has_hashes = sa.text("select count(*) from pg_proc where proname = 'hash_numeric_extended'")
+    if dialect.name == "postgresql" and database.connection.execute(has_hashes).scalar():
+        return PostgresChecksums(table, columns, reading)
+    return None
+
+
+def _number(value: int) -> Expression:
+    return sa.literal_column(f"({int(value)})" if value < 0 else str(int(value)))
+
+
+def _balanced(values: Sequence[Expression], operator: str) -> Expression:
+    """A chain of a wide table's columns would be too deep to compile."""
+    if len(values) == 1:
+        return values[0]
+    half = len(values) // 2
+    return _balanced(values[:half], operator).op(operator)(_balanced(values[half:], operator))
