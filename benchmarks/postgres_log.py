@@ -52,7 +52,9 @@ def main(changes: int, transaction: int, runs: int) -> None:
     ):
         source.execute(_TABLE)
         before = ProjectFolder(Path(scratch, "before"), start_date=today)
-        before.source("shop", type="sql", url=url, capture="log", slot="shop", tables={"orders": {"key": "id"}})
+        before.source(
+            "shop", type="sql", url=url, capture="log", slot="shop", tables={"orders": {"key": "id"}}
+        )
         before.run()
         source.execute("select pg_copy_logical_replication_slot('shop', 'spare')")
         for first in range(0, changes, transaction):
@@ -77,7 +79,7 @@ def main(changes: int, transaction: int, runs: int) -> None:
         f"lakehouse run  {result.seconds:5.1f} s, {changes / result.seconds:7,.0f} changes a second, "
         f"{result.cpu_seconds:.1f} CPU-s and {result.server_cpu_seconds:.1f} on the server, "
         f"{result.peak_bytes / 2**20:.0f} MB\n"
-        f"decoding alone {median(decoding):5.1f} s; the run takes {result.seconds / median(decoding):.1f}x that"
+        f"decoding alone {median(decoding):5.1f} s; the run takes {result.seconds / median(decoding):.1f}x"
     )
 
 

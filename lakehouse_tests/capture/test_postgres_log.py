@@ -8,16 +8,22 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from lakehouse.lake.log_record import LogRecord
-from lakehouse.sources.sql.pgoutput import stream
+from lakehouse.pipeline.extract import pending_rows
+from lakehouse.sources.sql import postgres
+from lakehouse.sources.sql.pgoutput import log
 from lakehouse.sources.sql.pgoutput.log import PostgresLog
 from lakehouse_tests.clock import set_time
 
 LARGE = random.Random(1).randbytes(50_000).hex()
 
 
-@pytest.fixture(params=[2**22, 1], ids=["one chunk", "a chunk for each message"])
+@pytest.fixture(params=["whole", "in pieces"])
 def any_chunks(request, monkeypatch):
-    monkeypatch.setattr(stream, "_CHUNK_BYTES", request.param)
+    """A batch for each message, and a commit for each few kB of the log."""
+    if request.param != "whole":
+        monkeypatch.setattr(postgres, "BATCH_BYTES", 1)
+        monkeypatch.setattr(pending_rows, "BATCH_BYTES", 1)
+        monkeypatch.setattr(log, "STEP_BYTES", 20_000)
 
 
 def test_inserts_updates_and_deletions_in_every_keyed_mode(shop):

@@ -47,6 +47,11 @@ class CaptureExtractor(LogExtractor):
     def _takes_past_changes(self, day: date, record: LogRecord) -> bool:
         return self._is_present(day) or json.loads(record.document.log.position) is not None
 
+    def _take_changes(self, day: date, record: LogRecord) -> None:
+        super()._take_changes(day, record)
+        while self._reading.has_more:
+            super()._take_changes(day, record)
+
     def _read(self, start: Any, day: date, pending: PendingRows) -> tuple[Any, dict[str, object]]:
         source = self.table.source
         reading = self._reading = LogReading(self.reader.change_log(), self.lake, pending, start)
@@ -59,7 +64,9 @@ class CaptureExtractor(LogExtractor):
             more["captured"] = captured
         if reading.gap:
             more["gap"] = Gap(at=days.now(), cause=reading.gap)
-        if before and not reading.has_taken_snapshot:
+        if reading.has_more:
+            more["read_at"] = held.read_at
+        elif before and not reading.has_taken_snapshot:
             more["read_at"] = held.read_at if reading.gap else max(before, held.read_at or before)
         return reading.position, more
 

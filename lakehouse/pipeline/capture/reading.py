@@ -45,7 +45,7 @@ class LogReading:
         """Why each table that had rows has had a new snapshot."""
         self.gap = ""
         """What the log turned out to lack."""
-        self.has_taken_snapshot = False
+        self.has_taken_snapshot = self.has_more = False
         self._is_lost = start is None
 
     def read(self, before: datetime | None, *, may_snapshot: bool) -> None:
@@ -57,11 +57,11 @@ class LogReading:
                 self._give_up(table, error, "it could not be read for a time")
         self._follow(None, before)
         for _ in range(_MOST_SNAPSHOTS):
-            if not (may_snapshot and (due := self._ready(self._due))):
+            if self.has_more or not (may_snapshot and (due := self._ready(self._due))):
                 return
             self._take_snapshot(due)
             self._follow(None, None)  # Some servers' snapshots are a little ahead of their position.
-        for table in self._due:
+        for table in () if self.has_more else self._due:
             reason = self.tables[table].outdated
             self.errors[table] = TransientError(f"{table} is out of date after each snapshot: {reason}.")
 
@@ -71,7 +71,7 @@ class LogReading:
             by_reason[reason].append(table.name)
         for reason, names in by_reason.items():
             yield f"Took a new snapshot of {', '.join(names)}: {reason}."
-        for table in self._due:
+        for table in () if self.has_more else self._due:
             yield f"{table.name} waits for a run of today, to take a snapshot: {self.tables[table].outdated}."
 
     @property
@@ -106,8 +106,8 @@ class LogReading:
                         self.tables[table].truncate(at)
                     case Outdated(table, reason):
                         self.tables[table].outdate(reason)
-                    case Reached(position):
-                        self.position = position
+                    case Reached(position, has_more):
+                        self.position, self.has_more = position, has_more
         except PositionLostError as error:
             self._pending.record.require_current()  # Another run may have moved the server on.
             self._is_lost, self.gap = True, str(error).rstrip(".")

@@ -54,6 +54,8 @@ class Reached:
     """Every transaction before this position has been given, whole, and none after it."""
 
     position: Position
+    has_more: bool = False
+    """It stopped short of the log's end, and wants to be called again once this much is committed."""
 
 
 Event = Changed | Truncated | Outdated | Reached

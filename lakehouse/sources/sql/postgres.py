@@ -24,7 +24,7 @@ from lakehouse.transform.epochs import LATEST
 _DIALECT = PGDialect(paramstyle="named")  # Unlike psycopg's, it leaves percent signs alone.
 # A lost connection, a rolled-back transaction, exhausted resources, a lock, or a shutdown.
 _RETRYABLE_STATES = ("08", "40", "53", "55", "57")
-_CANCELLED = re.compile(r"canceling|terminating|deadlock|out of memory")
+_CANCELLED = re.compile(r"canceling|terminating|deadlock|out of memory|is active for PID")
 _REFUSAL = re.compile(r"authentication failed|does not exist|pg_hba|no password|permission denied|invalid")
 # Whether a policy grants this user every row of a table, and no other takes any away.
 _SHOWS_ALL_ROWS = """
@@ -69,7 +69,8 @@ class Postgres(Database):
             self._copier = dbapi.connect(self._conninfo(), autocommit=True)
         return self._copier.cursor()
 
-    def _run(self, statement: str) -> None:
+    def run(self, statement: str) -> None:
+        """Inside the snapshot, if one is under way."""
         with self._cursor() as cursor:
             cursor.adbc_statement.set_sql_query(statement)
             cursor.adbc_statement.execute_update()
@@ -80,45 +81,30 @@ class Postgres(Database):
         driver: Any = self.connection.connection.driver_connection
         return driver
 
-    @property
-    def _spelling(self) -> dict[str, str]:
-        """With this zone, a query's comparisons of zoneless times agree with the project's days."""
-        times = {"timezone": self.zone.key, "datestyle": "ISO", "intervalstyle": "iso_8601"}
-        return times | {"extra_float_digits": "1", "bytea_output": "hex"}
-
     def connect(self, **options: Any) -> psycopg.Connection[Any]:
         return psycopg.connect(self._conninfo(), autocommit=True, **options)
-
-    def replication(self, **settings: str) -> psycopg.Connection[Any]:
-        """A new connection that takes the commands of logical replication, and spells values as reads do."""
-        link = self.connect(replication="database")
-        # Writing to the lake may take longer than the server would wait for an answer.
-        settings |= self._spelling | {"wal_sender_timeout": "0", "statement_timeout": "0"}
-        try:
-            link.execute(_sql(sa.select(*(sa.func.set_config(*each, False) for each in settings.items()))))
-        except BaseException:
-            link.close()
-            raise
-        return link
 
     def begin_at(self, exported: str, tables: Iterable[str]) -> None:
         """Starts a snapshot that was exported elsewhere. It keeps the tables from being altered."""
         self._start_snapshot(exported)
         self._in_transaction = True
         for table in tables:
-            self._run(f"select from {table} limit 0")
+            self.run(f"select from {table} limit 0")
 
     def _start_snapshot(self, exported: str = "") -> None:
-        self._run("begin isolation level repeatable read, read only")
+        self.run("begin isolation level repeatable read, read only")
         if exported:
-            self._run(f"set transaction snapshot '{exported}'")
+            self.run(f"set transaction snapshot '{exported}'")
+        # With this zone, a query's comparisons of zoneless times agree with the project's days.
+        settings = {"timezone": self.zone.key, "datestyle": "ISO", "intervalstyle": "iso_8601"}
+        settings |= {"extra_float_digits": "1", "bytea_output": "hex"}
         # Both would shuffle a large read. Parallel workers still help where few rows match.
-        settings = self._spelling | {"synchronize_seqscans": "off", "parallel_tuple_cost": "1"}
-        self._run(_sql(sa.select(*(sa.func.set_config(*setting, True) for setting in settings.items()))))
+        settings |= {"synchronize_seqscans": "off", "parallel_tuple_cost": "1"}
+        self.run(_sql(sa.select(*(sa.func.set_config(*setting, True) for setting in settings.items()))))
 
     def end(self) -> None:
         if self._in_transaction:
-            self._run("rollback")
+            self.run("rollback")
         super().end()
 
     def close(self) -> None:
@@ -155,7 +141,7 @@ class Postgres(Database):
                 .columns(shows_all=sa.Boolean)
                 .scalar_subquery()
             )
-        self._run(
+        self.run(
             _sql(sa.select(sa.func.set_config("row_security", sa.case((is_on, "on"), else_="off"), True)))
         )
 
@@ -226,14 +212,18 @@ class Postgres(Database):
             arrays = iter(batch.columns)
             return batch_of([column for reader in readers for column in reader.take(arrays)])
 
+        yield from map(raw, self.arrow(_sql(sa.select(*labelled).select_from(source).where(condition))))
+
+    def arrow(self, query: str) -> Iterator[pa.RecordBatch]:
+        """The driver's own batches. No rows give one empty batch."""
         with self._cursor() as cursor:
             cursor.adbc_statement.set_options(
                 **{StatementOptions.BATCH_SIZE_HINT_BYTES.value: str(BATCH_BYTES)}
             )
-            cursor.execute(_sql(sa.select(*labelled).select_from(source).where(condition)))
+            cursor.execute(query)
             stream = cursor.fetch_record_batch()
-            yield raw(next(iter(stream), pa.RecordBatch.from_pylist([], stream.schema)))
-            yield from map(raw, stream)
+            yield next(iter(stream), pa.RecordBatch.from_pylist([], stream.schema))
+            yield from stream
 
     def count(self, source: sa.FromClause, condition: Condition) -> int:
         with self._cursor() as cursor:

@@ -82,6 +82,16 @@ select current_setting('server_version_num')::int / 10000 as version, pg_is_in_r
         ) is not null
     ) as is_narrowed
 """
+_BASE_TYPE = """
+with recursive chain(id, modifier, base) as (
+    select oid, %s::int, typbasetype from pg_type where oid = %s
+    union all select pg_type.oid, (select typtypmod from pg_type where oid = id), typbasetype
+    from chain join pg_type on pg_type.oid = base
+)
+select format_type(id, modifier), not exists (
+    select from pg_cast where castsource = id and casttarget = 'text'::regtype and castmethod = 'f'
+) from chain where base = 0
+"""
 
 
 @dataclass(frozen=True)
@@ -219,3 +229,8 @@ def table_facts(connection: Connection, table: str, publication: str) -> TableFa
 def server_facts(connection: Connection, publication: str) -> ServerFacts:
     with connection.cursor(row_factory=class_row(ServerFacts)) as cursor:
         return cursor.execute(_SERVER, {"publication": publication}).fetchall()[0]
+
+
+def base_type(connection: Connection, type_id: int, modifier: int) -> tuple[str, bool]:
+    """The type beneath any domains, and whether a cast to text prints it. A dropped one counts as text."""
+    return connection.execute(_BASE_TYPE, [modifier, type_id]).fetchone() or ("text", True)

@@ -14,11 +14,9 @@ from lakehouse.transform.values import Mask
 
 Offsets = NDArray[np.int64]
 
-_HEADER_BYTES = 25  # Of a message that carries data: a letter, two positions and a time.
 _EPOCH = datetime(2000, 1, 1, tzinfo=UTC)
 _EPOCH_MICROSECONDS = int(_EPOCH.timestamp()) * 10**6
-_DATA, _KEEPALIVE = b"wk"
-_BEGIN, _COMMIT, _RELATION, _TRUNCATE, _INSERT, _UPDATE, _DELETE = b"BCRTIUD"
+_BEGIN, _RELATION, _TRUNCATE, _INSERT, _UPDATE, _DELETE = b"BRTIUD"
 _NEW_ROW, _TEXT, _UNCHANGED = b"Ntu"
 
 
@@ -72,10 +70,10 @@ class TextRows:
 class _Chunk:
     """Messages side by side, with the numbers that begin at any byte."""
 
-    def __init__(self, messages: Sequence[memoryview]) -> None:
-        self.data = b"".join([*messages, bytes(2 * _HEADER_BYTES)])
-        sizes = np.fromiter(map(len, messages), np.int64, len(messages))
-        self.starts = np.cumsum(sizes) - sizes
+    def __init__(self, messages: pa.Array) -> None:
+        _, offsets, data = messages.buffers()
+        self.data = b"".join([data, bytes(16)])
+        self.starts = np.frombuffer(offsets, np.int32, len(messages), 4 * messages.offset).astype(np.int64)
         self.bytes = np.frombuffer(self.data, np.uint8)
         self.int32, self.int64 = (
             np.ndarray((len(self.data) - 8,), kind, self.data, strides=(1,)) for kind in (">u4", ">i8")
@@ -101,32 +99,32 @@ class _Chunk:
 
 
 class Decoder:
-    """Follows a stream up to its last transaction before `end`, or before the time `before`."""
+    """Takes the transactions that committed from the position `start` up to `end`, and before a time."""
 
-    def __init__(self, end: int, before: datetime | None) -> None:
-        self._end = end
+    def __init__(self, start: int, end: int, before: datetime | None) -> None:
+        self._start = start
+        self.end = end
+        """Where it stops. The first transaction that is too late moves it back."""
         self._before = (before - _EPOCH) // timedelta(microseconds=1) if before else np.iinfo(np.int64).max
-        self._time = 0
-        self._is_in_transaction = False
-        self.reached: int | None = None
-        """Where it stopped, once it has."""
+        self._position = self._time = 0
+        """Of the transaction under way."""
 
-    def decode(self, messages: Sequence[memoryview]) -> Iterator[Described | Truncation | RowMessages]:
+    @property
+    def has_ended(self) -> bool:
+        return self._position >= self.end
+
+    def decode(self, messages: pa.Array) -> Iterator[Described | Truncation | RowMessages]:
         chunk = _Chunk(messages)
-        starts = chunk.starts + _HEADER_BYTES
-        kinds = np.where(chunk.bytes[chunk.starts] == _DATA, chunk.bytes[starts], _KEEPALIVE)
-        begins, commits = kinds == _BEGIN, kinds == _COMMIT
-        positions, begun = chunk.int64[starts[begins] + 1], chunk.int64[starts[begins] + 9]
-        times = np.append(self._time, begun)[np.cumsum(begins)]
-        is_open = self._is_in_transaction + np.cumsum(begins) - np.cumsum(commits) > 0
-        self._time, self._is_in_transaction = times[-1], bool(is_open[-1])
-
-        if len(late := np.flatnonzero((positions >= self._end) | (begun >= self._before))):
-            # A stream that starts at a commit's own position gives that transaction.
-            self.reached = min(self._end, int(positions[late[0]]))
-            kinds = kinds[: np.flatnonzero(begins)[late[0]]]
-        elif (chunk.int64[chunk.starts[(commits | (kinds == _KEEPALIVE)) & ~is_open] + 1] >= self._end).any():
-            self.reached = self._end
+        starts = chunk.starts
+        kinds = chunk.bytes[starts]
+        begins, numbers = starts[kinds == _BEGIN], np.cumsum(kinds == _BEGIN)
+        positions = np.append(self._position, chunk.int64[begins + 1])
+        times = np.append(self._time, chunk.int64[begins + 9])
+        self._position, self._time = positions[-1], times[-1]
+        self.end = int(positions[(times >= self._before) & (positions >= self._start)].min(initial=self.end))
+        is_taken = ((positions >= self._start) & (positions < self.end))[numbers]
+        # A table is described only once, perhaps in a transaction that is passed over.
+        kinds, times = np.where(is_taken | (kinds == _RELATION), kinds, 0), times[numbers]
 
         is_row = np.isin(kinds, (_INSERT, _UPDATE, _DELETE))
         first = 0
