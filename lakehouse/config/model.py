@@ -173,7 +173,7 @@ def _check_cron(schedule: str) -> str:
     return schedule
 
 
-def check_zone(name: str) -> str:
+def _check_zone(name: str) -> str:
     try:
         ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):
@@ -181,7 +181,7 @@ def check_zone(name: str) -> str:
     return name
 
 
-Zone = Annotated[str, AfterValidator(check_zone)]
+Zone = Annotated[str, AfterValidator(_check_zone)]
 StartDate = Annotated[date, AfterValidator(_check_year)]
 Cron = Annotated[str, AfterValidator(_check_cron), Field(title="cron")]
 Duration = Annotated[

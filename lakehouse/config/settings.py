@@ -2,17 +2,15 @@
 
 from datetime import timedelta
 from typing import Any
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from pydantic import Field, field_validator
 
 from lakehouse.config.alerts import AlertsConfig
 from lakehouse.config.catalog import CatalogConfig
-from lakehouse.config.model import Cron, Deferred, Duration, Model, Secret, StartDate
+from lakehouse.config.model import Cron, Deferred, Duration, Model, Secret, StartDate, Zone
 from lakehouse.config.portal import PortalConfig
 from lakehouse.config.s3 import S3Access
 from lakehouse.config.warehouse import DuckDBConfig, WarehouseConfig
-from lakehouse.core.suggestions import did_you_mean
 
 
 class LakeConfig(S3Access):
@@ -39,8 +37,8 @@ class Maintenance(Model):
 class Settings(Model):
     start_date: StartDate
     """The first day. It also takes every earlier row of a database table."""
-    timezone: str = "UTC"
-    """Where a day begins, and the zone of cursors that carry none, such as `Europe/Berlin`."""
+    timezone: Zone = "UTC"
+    """Where a day begins, such as `Europe/Berlin`."""
     lake: LakeConfig = Field(default_factory=LakeConfig)
     """Where the Parquet files go."""
     warehouse: WarehouseConfig = Field(default_factory=DuckDBConfig)
@@ -57,17 +55,6 @@ class Settings(Model):
     """Whom to tell of failures."""
     portal: PortalConfig = Field(default_factory=PortalConfig)
     """The portal's address, and its limit on uploads."""
-
-    @field_validator("timezone")
-    @classmethod
-    def _check_zone(cls, name: str) -> str:
-        try:
-            ZoneInfo(name)
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise ValueError(
-                f"unknown time zone '{name}'. {did_you_mean(name, available_timezones())}"
-            ) from None
-        return name
 
     @field_validator("warehouse", mode="before")
     @classmethod

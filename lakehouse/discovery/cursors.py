@@ -30,7 +30,7 @@ def choose_cursor(table: TableDraft, times: Iterable[str], has_gaps: Callable[[s
         elif has_gaps(name):
             table.suggestions.append(("cursor", name, "some rows have no time here, so new ones may not"))
         else:
-            table.set("cursor", name, "each day reads the rows that changed; deletions go unseen")
+            table.set("cursor", name, "each day reads the rows that changed")
     return table.options.get("cursor")
 
 

@@ -2,12 +2,18 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from lakehouse.core.columns.names import fold, unique_name
+from lakehouse.core.suggestions import some_of
 from lakehouse.discovery.personal import looks_personal
+
+Wanted = Callable[..., bool]
+"""Says whether to draft a table. It is given the table's name, and any other ways to write that."""
+_MOST_NAMED = 20
 
 
 @dataclass
@@ -40,6 +46,9 @@ class SourceDraft:
     name_option: str | None = None
     """The option that gives a table's own name, where its name here has to differ."""
     left_out: dict[str, str] = field(default_factory=dict)
+    other_schemas: dict[str, list[str]] = field(default_factory=dict)
+    """Each with its tables."""
+    remarks: dict[str, str] = field(default_factory=dict)
 
     def yaml(self) -> str:
         lines = ["# A table without a cursor or a date in its path is copied whole on each run."]
@@ -47,19 +56,30 @@ class SourceDraft:
             lines.append(
                 "# Types are found at run time. Uncomment one under `columns` to make it a contract."
             )
-        lines += [f"{name}: {_to_yaml(value)}" for name, value in self.options.items()]
-        lines.append("tables:")
-        taken: set[str] = set()
+        lines += [
+            f"{name}: {_to_yaml(value)}{_comment(self.remarks.get(name))}"
+            for name, value in self.options.items()
+        ]
+        lines += ["tables:", *(f"  {line}" for line in self.table_lines(set()))]
+        return "\n".join([*lines, *(f"# {line}" for line in self.schema_lines()), ""])
+
+    def schema_lines(self) -> Iterator[str]:
+        for schema, names in islice(self.other_schemas.items(), _MOST_NAMED):
+            yield " ".join(f"The schema {schema} has {some_of(names)}.".split())
+        if (more := len(self.other_schemas) - _MOST_NAMED) > 0:
+            yield f"There are {more:,} more schemas."
+
+    def table_lines(self, taken: set[str]) -> Iterator[str]:
+        """What goes under `tables`, beside the tables whose names are `taken`."""
         for table in self.tables:
             name = unique_name(re.sub("_+", "_", fold(table.name)).rstrip("_") or "table", table.name, taken)
             taken.add(name)
             is_renamed = name != fold(table.name)
-            lines.append(f"  {_to_yaml(name if is_renamed else table.name)}:")
+            yield f"{_to_yaml(name if is_renamed else table.name)}:"
             if is_renamed and self.name_option:
-                lines.append(f"    {self.name_option}: {_to_yaml(table.name)}")
-            lines += [f"    {line}" for line in _table_lines(table)]
-        lines += [f"  # {_to_yaml(name)}:{_comment(reason)}" for name, reason in self.left_out.items()]
-        return "\n".join([*lines, ""])
+                yield f"  {self.name_option}: {_to_yaml(table.name)}"
+            yield from (f"  {line}" for line in _table_lines(table))
+        yield from (f"# {_to_yaml(name)}:{_comment(reason)}" for name, reason in self.left_out.items())
 
 
 def _table_lines(table: TableDraft) -> Iterator[str]:

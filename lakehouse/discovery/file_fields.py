@@ -3,12 +3,13 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from lakehouse.config.sources.files import FilesTable
 from lakehouse.errors import DataError
+from lakehouse.sources.field_paths import field_classes
 from lakehouse.sources.files.formats.parsing import parse_file
 from lakehouse.sources.files.locations.location import Entry, Location
 from lakehouse.transform.unpacking import documents_of, without_bookkeeping
@@ -38,21 +39,12 @@ def sample_file(location: Location, entry: Entry) -> Sample:
         if (documents := documents_of(rows)) is None:
             paths = [path for field in rows.schema for path in _typed_paths(field.type, field.name)]
         else:
-            paths = list(_paths([json.loads(text) for text in documents.drop_null().to_pylist()], ""))
+            values = [json.loads(text) for text in documents.drop_null().to_pylist()]
+            paths = [
+                path for path, classes in field_classes(values, into_arrays=True).items() if classes != {dict}
+            ]
         return Sample(list(dict.fromkeys(paths)), is_empty=not len(first))
     return Sample([])
-
-
-def _paths(value: Any, path: str) -> Iterator[str]:
-    if isinstance(value, list):
-        for item in value:
-            yield from _paths(item, path)
-    elif isinstance(value, dict):
-        for name, member in value.items():
-            # A key that is itself an address is data, and has no place in the source's file.
-            yield from _paths(member, f"{path}.{'*' if '@' in name[1:] else name}".removeprefix("."))
-    else:
-        yield path
 
 
 def _typed_paths(held: pa.DataType, path: str) -> Iterator[str]:

@@ -6,16 +6,18 @@ from collections.abc import Iterable
 from contextlib import closing, suppress
 from datetime import date
 from pathlib import PurePosixPath
+from typing import Any
 
+from lakehouse.config.days import names_a_day
 from lakehouse.config.project import Project, Source
 from lakehouse.config.sources.files import FilesSource, FilesTable
 from lakehouse.config.table import Capture
 from lakehouse.discovery.cursors import allow_if_empty
-from lakehouse.discovery.draft import SourceDraft, TableDraft
+from lakehouse.discovery.draft import SourceDraft, TableDraft, Wanted
 from lakehouse.discovery.file_fields import sample_file
 from lakehouse.sources.files.hive import FOLDER, partition_values
 from lakehouse.sources.files.locations.location import Entry, Location, open_location
-from lakehouse.sources.files.patterns import glob_regex
+from lakehouse.sources.files.patterns import PathPattern, any_day, glob_regex
 
 _EVERYTHING = "**/*"
 _DATA_EXTENSION = re.compile(
@@ -25,20 +27,31 @@ _DAY = re.compile(r"(?<!\d)(20\d\d)([-_/]?|/month=)(\d\d)([-_/]?|/day=)(\d\d)(?!
 _PLACEHOLDER_OR_NUMBER = re.compile(r"(\{ds[^}]*\})|\d+(?:[-_.]\d+)*")
 
 
-def draft_source(url: str, project: Project, s3_access: dict[str, str]) -> SourceDraft:
-    options = {"type": "files", "url": url} | s3_access
+def draft_source(
+    url: str, project: Project, s3_access: dict[str, str], is_wanted: Wanted, existing: Source[Any] | None
+) -> SourceDraft:
+    options: dict[str, Any] = {"type": "files", "url": url} | s3_access
+    paths = [PathPattern(each.config.path).template for each in existing.tables.values()] if existing else []
+    patterns = [glob_regex(any_day(path)) for path in paths]
     config = FilesSource.model_validate({**options, "tables": {"all": {"path": _EVERYTHING}}})
-    with closing(open_location(Source(project, "the source", config))) as location:
+    with closing(open_location(existing or Source(project, "the source", config))) as location:
         is_visible = glob_regex(_EVERYTHING).fullmatch
         found = sorted(location.find([_EVERYTHING]), key=lambda entry: entry.name)
         entries = {
             each.name: each for each in found if is_visible(each.name) and _DATA_EXTENSION.search(each.name)
         }
-        tables = [_draft_table(path, location, entries[name]) for path, name in _paths(entries).items()]
+        unread = [name for name in entries if not any(pattern.fullmatch(name) for pattern in patterns)]
+        groups = {path: name for path, name in _paths(unread).items() if is_wanted(path)}
+        tables = [_draft_table(path, location, entries[name]) for path, name in groups.items()]
     first_day = min((day for name in entries if (day := _dated(name)[1])), default=None)
     if first_day and first_day < project.settings.start_date:
         options["start_date"] = str(first_day)
-    return SourceDraft(PurePosixPath(url).name or "files", options, tables)
+    draft = SourceDraft(PurePosixPath(url).name or "files", options, tables)
+    # Only files that share a folder for each day are known to be one export.
+    folders = {path.rpartition("/")[0] for path in groups}
+    if len(tables) > 1 and not (len(folders) == 1 and names_a_day(folders.pop())):
+        options["atomic"], draft.remarks["atomic"] = False, "a file that fails holds back no other table"
+    return draft
 
 
 def _draft_table(path: str, location: Location, last: Entry) -> TableDraft:

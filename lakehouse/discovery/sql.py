@@ -1,24 +1,43 @@
 """Drafts a `sql` source from the database's catalogue."""
 
-from contextlib import closing
+import re
+import warnings
+from contextlib import closing, suppress
 from pathlib import Path
 
 import sqlalchemy as sa
 
 from lakehouse.config.days import Window
 from lakehouse.config.project import Project
+from lakehouse.core.columns import types
+from lakehouse.core.columns.raw import Reading
 from lakehouse.core.columns.types import ColumnType
 from lakehouse.discovery.cursors import allow_if_empty, choose_cursor, is_modification_time
-from lakehouse.discovery.draft import SourceDraft, TableDraft
+from lakehouse.discovery.draft import SourceDraft, TableDraft, Wanted
+from lakehouse.discovery.zones import choose_zone, latest_possible
 from lakehouse.errors import PermanentError
+from lakehouse.sources.cursors import written_time
 from lakehouse.sources.sql.columns import SourceColumn
 from lakehouse.sources.sql.database import Database
 from lakehouse.sources.sql.engines import open_database
 from lakehouse.sources.sql.relation import Relation
 from lakehouse.transform.epochs import EARLIEST
 
+_SYSTEM_SCHEMAS = ("information_schema", "sys")
+_SERVER_ZONES = {
+    "postgresql": "show timezone",
+    "mysql": "select if(@@global.time_zone = 'SYSTEM', @@system_time_zone, @@global.time_zone)",
+    "sqlite": "select 'UTC'",
+}
+_IN_UTC = re.compile(
+    r"utc_timestamp|utcdate|(now\(\)|current_timestamp).*'utc'|'utc'.*(now\(\)|current_timestamp)"
+)
+_NOW = re.compile(
+    r"\(?((now|current_timestamp|localtimestamp)(\(\d?\))?|datetime\('now'\))\)?( on update .*)?"
+)
 
-def draft_source(url: str, project: Project, schema: str | None) -> SourceDraft:
+
+def draft_source(url: str, project: Project, schema: str | None, is_wanted: Wanted) -> SourceDraft:
     with closing(open_database(url, project)) as database:
         name = schema or Path(database.url.database or "database").stem
         draft = SourceDraft(name, {"type": "sql", "url": url}, [], name_option="table")
@@ -26,9 +45,17 @@ def draft_source(url: str, project: Project, schema: str | None) -> SourceDraft:
             draft.options["schema"] = schema
         with database.translating_errors("the database"):
             names = database.table_names(schema)
-            draft.left_out = dict.fromkeys(database.view_names(schema), "a view")
+            inspector = sa.inspect(database.connection)
+            own_schema = schema or inspector.default_schema_name
+            views = dict.fromkeys(database.view_names(schema), "a view")
+            with suppress(NotImplementedError):
+                views |= dict.fromkeys(inspector.get_materialized_view_names(schema), "a materialized view")
+            draft.left_out = {
+                name: kind for name, kind in views.items() if is_wanted(name, f"{own_schema}.{name}")
+            }
+            draft.other_schemas = _other_schemas(database, own_schema)
         listed = [Relation(name, schema) for name in names]
-        for relation in listed:
+        for relation in (each for each in listed if is_wanted(each.name, f"{own_schema}.{each.name}")):
             try:
                 with database.translating_errors(relation.name):
                     database.begin()
@@ -37,6 +64,15 @@ def draft_source(url: str, project: Project, schema: str | None) -> SourceDraft:
             except PermanentError as error:
                 draft.left_out[relation.name] = str(error)
     return draft
+
+
+def _other_schemas(database: Database, own: str | None) -> dict[str, list[str]]:
+    """In MySQL and Oracle, a schema is another database or another user."""
+    if database.connection.dialect.name not in ("postgresql", "mssql"):
+        return {}
+    schemas = sa.inspect(database.connection).get_schema_names()
+    others = [name for name in schemas if name != own and name.lower() not in _SYSTEM_SCHEMAS]
+    return {name: tables for name in sorted(others) if (tables := database.table_names(name))}
 
 
 def _draft_table(
@@ -58,9 +94,22 @@ def _draft_table(
         return database.count(first.subquery("first_row"), sa.true()) > 0
 
     times = [name for name, column in columns.items() if _holds_times(column, database)]
-    choose_cursor(table, times, lambda name: has_rows(database.outside(columns[name], EARLIEST)))
+    chosen = choose_cursor(table, times, lambda name: has_rows(database.outside(columns[name], EARLIEST)))
+    if chosen and (cursor := database.as_cursor(columns[chosen])).tag in (types.TIMESTAMP, Reading.STRING):
+        newest = database.greatest(source, cursor, database.between(cursor, EARLIEST, latest_possible()))
+        query = _SERVER_ZONES.get(database.connection.dialect.name)
+        server_zone = database.connection.exec_driver_sql(query).scalar() if query else None
+        default = _default_of(database, relation, chosen)
+        filled_in = "UTC" if _IN_UTC.search(default) else server_zone if _NOW.fullmatch(default) else None
+        choose_zone(table, written_time(newest), filled_in, [project.zone.key, server_zone])
     allow_if_empty(table, not has_rows())
     return table
+
+
+def _default_of(database: Database, relation: Relation, name: str) -> str:
+    with warnings.catch_warnings(action="ignore"):  # About types that SQLAlchemy does not know.
+        columns = sa.inspect(database.connection).get_columns(relation.name, relation.schema)
+    return next((str(each["default"]).lower() for each in columns if each["name"] == name), "")
 
 
 def _is_declarable(column: SourceColumn) -> bool:

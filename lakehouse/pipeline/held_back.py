@@ -7,23 +7,20 @@ from datetime import date
 from typing import Any
 
 from lakehouse.config.project import Table
+from lakehouse.core.suggestions import some_of
 from lakehouse.errors import LakehouseError
 from lakehouse.pipeline.outcomes import Warned
 from lakehouse.sources.reader import open_reader
-
-_TABLES_NAMED = 10
 
 
 def held_back(tables: Collection[Table[Any]], days: Sequence[date] = ()) -> Iterator[Warned]:
     if not tables:
         return
-    names = sorted(table.name for table in tables)
-    more = f" and {len(names) - _TABLES_NAMED:,} more" if len(names) > _TABLES_NAMED else ""
     when = f" on {min(days)}" if days else ""
     when += f" and {len(days) - 1:,} more" if len(days) > 1 else ""
     yield Warned(
         next(iter(tables)).source.name,
-        f"held back{when} by the failure of another table: {', '.join(names[:_TABLES_NAMED])}{more}. "
+        f"held back{when} by the failure of another table: {some_of(table.name for table in tables)}. "
         "A source's tables commit together; with `atomic: false` each loads by itself.",
     )
 

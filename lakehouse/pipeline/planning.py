@@ -7,11 +7,13 @@ from typing import Any
 
 from lakehouse.config.days import days_between
 from lakehouse.config.project import Project, Table
+from lakehouse.config.table import Capture
 from lakehouse.destinations.sql.warehouse import Warehouse, open_warehouse
 from lakehouse.lake.lake import Lake
 from lakehouse.pipeline.extract.choosing import choose_extractor
 from lakehouse.pipeline.extract.extractor import ExtractOptions
 from lakehouse.pipeline.extract.refreshes import Refreshes
+from lakehouse.pipeline.outcomes import Layer
 from lakehouse.pipeline.repair.erasures import has_unfinished_erasure
 from lakehouse.pipeline.repair.losses import refuse_losses
 from lakehouse.pipeline.repair.wrong_clock import MistimedDays
@@ -37,7 +39,7 @@ def pending_work(tables: Sequence[Table[Any]], lake: Lake, warehouse: Warehouse)
             days = choose_extractor(table, lake, reader, ExtractOptions()).due_days(raws)
             days |= {state.day for state in states if state.raw and state.progress != "loaded"}
             days |= lake.untidy_days(raws, survey.raw_files) | lake.untidy_days(cleans, survey.clean_files)
-            days |= refreshes.unfinished_days(table)
+            days |= refreshes.unfinished_days(table) | _missed_captures(table, lake)
             if mistimed.days or mistimed.unloaded:
                 days |= (mistimed.days.keys() & raws.keys()) | {source.project.today()}
             if raws and has_unfinished_erasure(table, lake):
@@ -45,6 +47,13 @@ def pending_work(tables: Sequence[Table[Any]], lake: Lake, warehouse: Warehouse)
             for day in days:
                 work.setdefault(day, []).append(table)
     return work
+
+
+def _missed_captures(table: Table[Any], lake: Lake) -> set[date]:
+    """Days on which a table that is copied whole could not be read. Recording them ends their alerts."""
+    failures = lake.run_log.current().failures if table.config.capture is Capture.FULL_TABLE else ()
+    days = {day for each in failures if each.layer == Layer.RAW for day in each.days.get(str(table), ())}
+    return {day for day in days if table.source.start_date <= day < table.source.project.today()}
 
 
 def planned_work(tables: Sequence[Table[Any]], days: tuple[date, date] | None, lake: Lake) -> Work:

@@ -27,6 +27,7 @@ from lakehouse.pipeline.extract.readiness import ReadinessCheck
 from lakehouse.pipeline.extract.refreshes import Refreshes
 from lakehouse.pipeline.held_back import held_back
 from lakehouse.pipeline.loading import Loader
+from lakehouse.pipeline.new_tables import new_table_warnings
 from lakehouse.pipeline.outcomes import Checked, Cleaned, Extracted, Failed, Layer, Outcome, Warned
 from lakehouse.pipeline.repair.automatic import AutomaticRepairs
 from lakehouse.pipeline.schema_changes import notice_changes, notice_fields, recorded_fields
@@ -235,6 +236,8 @@ class SourceRun:
     def _warnings(self) -> Iterator[Warned]:
         held = {day: tables for day, tables in self._held_back.items() if tables}
         yield from held_back(set().union(*held.values()), list(held))
+        if self._tables_read:
+            yield from new_table_warnings(self._reader, self._lake)
         for (table, _), extractor in self._extractors.items():
             from_source = self._reader.warnings(table) if table in self._tables_read else []
             for message in [*from_source, *extractor.warnings()]:

@@ -84,6 +84,10 @@ class Reader(ABC):
         """Whether the source itself drops rows for their age, which the warehouse then keeps by default."""
         return False
 
+    def table_names(self) -> dict[str, str]:
+        """Each way to write the name of a table that the source has, listed or not, with that name."""
+        return {}
+
     def snapshot(self) -> AbstractContextManager[object]:
         """Reads inside the block see one state of the source. Entering it does not connect."""
         return nullcontext()

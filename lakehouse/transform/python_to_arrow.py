@@ -108,7 +108,7 @@ class ArrowBuilder:
     def _objects(self, name: str, values: list[Any], path: FieldPath) -> tuple[pa.Field, pa.Array]:
         objects = [each or _NO_FIELDS for each in values]
         keys = dict.fromkeys(chain.from_iterable(objects))
-        if path and not self.rules.has_fields(path) and _are_ids(keys, objects):
+        if path and not self.rules.has_fields(path) and are_ids(keys, objects):
             self.rules.maps.add(path)
         if self.rules.is_whole(path) and not all(each is None or is_wrapper(each) for each in values):
             return tagged_field(name, types.JSON), to_json(values, is_parsed=self.is_parsed)
@@ -173,7 +173,7 @@ def _to_text(values: list[Any]) -> pa.Array:
     return pa.array([None if value is None else str(value) for value in values], pa.string())
 
 
-def _are_ids(keys: dict[Any, None], objects: list[dict[str, Any]]) -> bool:
+def are_ids(keys: dict[Any, None], objects: list[dict[str, Any]]) -> bool:
     """Whether the keys are data: all of them ids, or many numbered ones of which each object has few."""
     names = list(map(str, keys))
     if names and all(map(_ID.fullmatch, names)):

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from lakehouse.errors import TransientError
+from lakehouse.lake.lake import open_lake
 from lakehouse.sources.sql.reader import SqlReader
 from lakehouse_tests.clock import set_time
 from lakehouse_tests.project import D1, D2, D3
@@ -53,6 +54,21 @@ def test_an_emptied_or_dropped_table_keeps_its_rows_and_fails_alone(shop, monkey
     shop.run()
     assert prices(shop) == [("b", 6)]
     shop.cli("verify")
+
+
+def test_a_day_on_which_a_table_was_missing_is_recorded_as_not_captured(shop, monkeypatch):
+    shop.execute("ALTER TABLE products RENAME TO away")
+    set_time(monkeypatch, f"{D3} 15:00")
+    shop.run(status=1)
+    shop.execute("ALTER TABLE away RENAME TO products")
+    set_time(monkeypatch, "2024-01-04 15:00")
+    shop.run()
+    assert [row["state"] for row in shop.rows("status", "shop.products")] == [
+        "sealed",
+        "not_captured",
+        "open",
+    ]
+    assert open_lake(shop.load()).run_log.current().failures == ()
 
 
 def fail_a_check(shop, atomic):

@@ -78,6 +78,15 @@ class SourceConfig(Model, Generic[TableOptions]):
     def is_website(self) -> bool:
         return False
 
+    @property
+    def own_names(self) -> list[str]:
+        """What the source itself calls the listed tables."""
+        return list(self.tables)
+
+    def address(self) -> dict[str, str | None]:
+        """The arguments with which `lakehouse add` finds its tables. None, if it cannot list them."""
+        return {}
+
     @field_validator("every", "load_every")
     @classmethod
     def _check_interval(cls, interval: timedelta | None) -> timedelta | None:

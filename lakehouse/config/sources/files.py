@@ -100,3 +100,6 @@ class FilesSource(SourceConfig[FilesTable], ServerAccess, S3Access):
         if (match := re.match(r"(\w+)://", url.written)) and match[1] not in SCHEMES:
             raise ValueError(f"expected a folder, or an address that starts with {', '.join(SCHEMES)}")
         return url
+
+    def address(self) -> dict[str, str | None]:
+        return {} if self.is_website else {"url": self.url.resolve()}

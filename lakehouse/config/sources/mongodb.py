@@ -49,3 +49,10 @@ class MongoSource(DatabaseSource[MongoTable]):
     """By default, the one in the URL."""
     snapshot: bool = True
     """Reads a day's collections at one point in time, where the server can."""
+
+    @property
+    def own_names(self) -> list[str]:
+        return [table.collection or name for name, table in self.tables.items()]
+
+    def address(self) -> dict[str, str | None]:
+        return {"url": self.url.resolve(), "database": self.database.resolve() if self.database else None}

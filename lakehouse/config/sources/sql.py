@@ -59,3 +59,10 @@ class SqlSource(DatabaseSource[SqlTable]):
     """The isolation level that gives a snapshot, for engines other than Postgres, MySQL and SQLite."""
     slot: str | None = Field(None, pattern="^[a-z_][a-z0-9_]{0,62}$")
     """Postgres with `capture: log`: the name of the replication slot and of the publication."""
+
+    @property
+    def own_names(self) -> list[str]:
+        return [table.table or name for name, table in self.tables.items()]
+
+    def address(self) -> dict[str, str | None]:
+        return {"url": self.url.resolve(), "schema": self.default_schema}

@@ -17,7 +17,7 @@ from lakehouse.config.project import Source, Table
 from lakehouse.config.sources.mongodb import MongoSource, MongoTable
 from lakehouse.core.streams import prefetch
 from lakehouse.errors import SetupError, TransientError
-from lakehouse.sources.cursors import unmatched_warning, written_time
+from lakehouse.sources.cursors import unmatched_warning
 from lakehouse.sources.mongodb.change_stream import ChangeStream
 from lakehouse.sources.mongodb.connection import (
     LOST_SNAPSHOT_CODES,
@@ -63,13 +63,14 @@ class MongoReader(WindowReader):
             plan = self.plan(table)
             if plan.cursor is None or plan.cursor.type != "text":
                 return now
-            recent = {"$match": plan.narrowed(plan.cursor.between(window.cursor_start, now))}
-            greatest = {"$group": {"_id": None, "cursor": {"$max": f"${plan.cursor.field}"}}}
-            return written_time(next(plan.collection.aggregate([recent, greatest]), {}).get("cursor"))
+            recent = plan.narrowed(plan.cursor.between(window.cursor_start, now))
+            return plan.cursor.greatest(plan.collection, recent)
 
-    def read_all(self, table: Table[MongoTable]) -> Iterator[pa.RecordBatch]:
-        with translating_errors(str(table)):
-            yield from keep_marks(self._read(table, None))
+    def table_names(self) -> dict[str, str]:
+        with translating_errors(self.source.name):
+            found = self.connected().list_collections(authorizedCollections=True, nameOnly=True)
+            names = [each["name"] for each in found if each["type"] != "view"]
+        return {name: name for name in names if not name.startswith("system.")}
 
     def origin(self, table: Table[MongoTable]) -> str:
         config = self.source.config

@@ -1,13 +1,14 @@
 """Filters that cut a collection into days. MongoDB compares a field only with values of its own type."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any
 
 from bson import ObjectId
+from pymongo.collection import Collection
 
 from lakehouse.config.sources.mongodb import CursorType
-from lakehouse.sources.cursors import text_range
+from lakehouse.sources.cursors import text_range, written_time
 from lakehouse.sources.mongodb.connection import Document
 from lakehouse.transform.epochs import LATEST, epoch_ranges
 
@@ -36,6 +37,10 @@ class Cursor:
         # Unlike $nor, this can use an index.
         earlier = {self.field: {"$not": {"$gte": self._bound(start)}}}
         return {"$or": [earlier, {self.field: {"$gte": self._bound(LATEST)}}]}
+
+    def greatest(self, collection: Collection[Document], condition: Document) -> date | None:
+        group = {"$group": {"_id": None, "cursor": {"$max": f"${self.field}"}}}
+        return written_time(next(collection.aggregate([{"$match": condition}, group]), {}).get("cursor"))
 
     def _range(self, first: Any, last: Any) -> Document:
         return {self.field: {"$gte": first, "$lt": last}}

@@ -132,6 +132,15 @@ class SqlReader(WindowReader):
         with self.reading(table) as (_, plan):
             return {column.name: stated(column) for column in plan.columns}
 
+    def table_names(self) -> dict[str, str]:
+        if (database := self._database) is None:
+            return {}
+        schema = self.source.config.default_schema
+        with database.translating_errors(self.source.name):
+            names = database.table_names(schema)
+            schema = schema or database.connection.dialect.default_schema_name
+        return {written: name for name in names for written in (name, f"{schema}.{name}")}
+
     def has_collated_key(self, table: Table[SqlTable]) -> bool:
         with self.reading(table) as (database, plan):
             source = database.source(plan.relation, self.source.window(self.source.start_date))
