@@ -22,7 +22,7 @@ def build_maintenance(project: Project) -> list[dg.ScheduleDefinition]:
 
 
 def vacuum(project: Project) -> Iterator[Any]:
-    """Runs VACUUM and ANALYZE on the sources' warehouse tables."""
+    """Runs VACUUM and ANALYZE on the sources' warehouse tables, or compacts them if they are Iceberg's."""
     from lakehouse.destinations.sql.warehouse import open_warehouse
 
     with open_warehouse(project, open_lake(project)) as warehouse:

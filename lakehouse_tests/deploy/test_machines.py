@@ -21,6 +21,7 @@ Status = dg.DagsterRunStatus
     [
         ({"warehouse": PRODUCTION["warehouse"]}, "lake.url"),
         ({"lake": PRODUCTION["lake"]}, "warehouse.type"),
+        (PRODUCTION | {"warehouse": {"type": "iceberg"}}, "warehouse.catalog"),
         (PRODUCTION | {"lake": {"url": "/srv/lake"}}, "lake.url"),
     ],
 )

@@ -70,7 +70,10 @@ def test_a_rest_catalog_gets_the_tables_and_their_record_in_one_commit(site):
     ("number", "version"), [(2, 2), (1, 2), (2, 2.5)], ids=["merge", "revision", "wider"]
 )
 def test_no_commit_shows_a_parent_without_its_own_children(site, number, version):
-    site.table(key="id").put(1, [order(1, 1), order(2, 1)])
+    site.tables(t={"key": "id"}, t2={})  # Its name sorts between the parent's and the child's.
+    site.publish(1, [{"n": 0}], "t2")
+    site.put(1, [order(1, 1), order(2, 1)])
+    site.publish(number, [{"n": 1}], "t2")
     seen = []
     site.server.after_commit = lambda _: seen.append(families(site.server.catalog))
     site.put(number, [order(1, 1), order(2, version)][number - 1 :])
@@ -95,8 +98,6 @@ def test_the_next_run_finishes_a_load_that_was_killed_after_any_commit(site, mon
         left[0] = number - 1
         with pytest.raises(KeyboardInterrupt):
             site.put(number, [order(2, number)])
-        if number in site.loaded_days():
-            assert families(catalog_of(site)) == whole(1, number)
         if number == 3:  # Another engine compacts the table meanwhile.
             table = catalog_of(site).load_table("s.t")
             monkeypatch.setattr(Catalog, "commit", commit)
@@ -105,6 +106,13 @@ def test_the_next_run_finishes_a_load_that_was_killed_after_any_commit(site, mon
         assert not site.load(number)[0].changed
         assert families(catalog_of(site)) == whole(1, number)
     assert site.sql("SELECT count(*) FROM s.t__tags") == [(4,)]
+
+    left[0] = 2
+    with pytest.raises(KeyboardInterrupt):
+        site.rebuild()
+    assert families(catalog_of(site)) == []
+    assert site.loaded_days() == list(range(1, 9))  # As a run asks, which then has nothing to load.
+    assert families(catalog_of(site)) == whole(1, 8)
 
 
 @only_on("rest", "rest-by-table")

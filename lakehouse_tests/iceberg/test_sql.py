@@ -1,13 +1,17 @@
 """Users' own SQL, and the commands."""
 
 import json
+import shutil
 from datetime import date
 from decimal import Decimal
+from unittest import mock
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import lakehouse
-from lakehouse.errors import UsageError
+from lakehouse.errors import SetupError, TransientError, UsageError
 from lakehouse_tests.iceberg.readers import catalog_of, data_files, scanned
 from lakehouse_tests.project import D1, D2, ProjectFolder
 
@@ -27,7 +31,35 @@ def test_a_table_made_by_sql_is_an_iceberg_table(site):
     assert (site.column("FROM mine.v"), catalog_of(site).list_tables("mine")) == ([3, 3], [("mine", "sums")])
     site.sql("DROP SCHEMA mine CASCADE")
     assert not list(site.files.folder.glob("lake/iceberg/mine/**/*.*"))
-    assert site.sql("FROM _lakehouse.objects") == []
+    assert (site.sql("FROM _lakehouse.objects"), catalog_of(site).namespace_exists("mine")) == ([], False)
+
+
+def test_other_programs_tables_are_read_and_left_alone(site, tmp_path):
+    site.table().put(1, [{"n": 1}])
+    catalog, rows = catalog_of(site), pa.table({"n": [1, 2]})
+    catalog.create_namespace("Sales", {"location": f"{tmp_path}/theirs"})
+    catalog.create_table("Sales.Orders", rows.schema).append(rows)
+    site.sql("CREATE TABLE both_of AS FROM sales.orders JOIN s.t USING (n)")
+    assert (site.column("SELECT n FROM both_of"), site.column("FROM sales.orders")) == ([1], [1, 2])
+
+    pq.write_table(rows, tmp_path / "without_ids.parquet")
+    catalog.load_table("Sales.Orders").add_files([f"{tmp_path}/without_ids.parquet"])
+    with pytest.raises(UsageError, match="other than Parquet with field ids"):
+        site.sql("FROM sales.orders")
+
+
+def test_lost_files_are_reported_with_a_remedy_that_works(site):
+    site.table(key="id").put(1, [{"id": 1}])
+    for remedy in (site.rebuild, lambda: site.sql("DROP TABLE s.t")):
+        shutil.rmtree(site.files.folder / "lake/iceberg/s/t/data")
+        with mock.patch("time.sleep"), pytest.raises(TransientError, match="`lakehouse rebuild` or drop it"):
+            site.put(2, [{"id": len(site.loaded_days()) + 1}])
+        remedy()
+        site.load(1, 2)
+        assert site.sql("SELECT count(*) FROM s.t") == [(2,)]
+    shutil.rmtree(site.files.folder / "lake/iceberg")
+    with pytest.raises(SetupError, match="Restore it, or delete iceberg.db"):
+        site.table(key="id").load(1)
 
 
 def test_a_step_that_replaces_one_day_leaves_the_other_days_files(site):

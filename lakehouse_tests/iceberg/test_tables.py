@@ -151,7 +151,7 @@ def test_a_large_day_is_split_at_the_tables_target_size(site):
         change.set_properties({"write.target-file-size-bytes": "100000"})
     site.put(2, pa.record_batch({"id": range(70_000)}))
     site.put(3, pa.record_batch({"id": range(0, 70_000, 7)}))
-    assert len(data_files(catalog_of(site).load_table("s.t"))) > 4
+    assert len(data_files(catalog_of(site).load_table("s.t"))) > len(site.loaded_days())
     assert site.sql("SELECT count(*), count(DISTINCT id), count(*) FILTER (_ds = '2024-01-03') FROM s.t") == [
         (70_001, 70_001, 10_000)
     ]

@@ -144,6 +144,11 @@ class Catalog:
                     raise
 
     @catalog_errors()
+    def drop_namespace(self, namespace: str) -> None:
+        with suppress(errors.NoSuchNamespaceError, errors.NamespaceNotEmptyError):
+            self._client.drop_namespace((namespace,))
+
+    @catalog_errors()
     def stage(
         self, name: Name, schema: Schema, spec: PartitionSpec, properties: Mapping[str, str]
     ) -> tuple[Table, tuple[TableUpdate, ...]]:
@@ -250,18 +255,28 @@ class SqlCatalog(Catalog):
     def _table(self, name: Name, location: str, metadata: TableMetadata | None = None) -> Table:
         if name not in self._loaded or self._loaded[name].metadata_location != location:
             self._refuse_moved(location)
-            metadata = metadata or FromInputFile.table_metadata(self._io.new_input(location))
+            try:
+                metadata = metadata or FromInputFile.table_metadata(self._io.new_input(location))
+            except FileNotFoundError:
+                remedy = f"delete {self._file.name}" if self._file else "drop the tables from the catalog"
+                raise SetupError(
+                    f"The Iceberg catalog lists {location}, which is gone. Restore it, or {remedy} "
+                    "to load every day again."
+                ) from None
             self._loaded[name] = Table(name, metadata, location, self._io, self._client)
         return self._loaded[name]
 
     def _refuse_moved(self, location: str) -> None:
         """The copy of a project would otherwise write to, and delete from, the original's tables."""
         path, folder = local_path(location), local_path(self._properties["warehouse"])
-        if self._file and path and folder and not Path(path).resolve().is_relative_to(Path(folder).resolve()):
+        if not (self._file and path and folder):
+            return
+        was, now = Path(path, "../../../..").resolve(), Path(folder).resolve()
+        if was != now and was.name == now.name:
             raise SetupError(
-                f"{self._file.name} lists tables in {Path(path).parents[3]}, and the warehouse is {folder}. "
+                f"{self._file.name} lists tables in {was}, and the warehouse is {folder}. "
                 f"Iceberg tables cannot be moved. To load them again from the lake, delete {self._file.name} "
-                f"and {folder}. Or set `warehouse.catalog.warehouse` to where they are."
+                "and this copy of the tables. Or set `warehouse.catalog.warehouse` to where they are."
             )
 
     @catalog_errors()

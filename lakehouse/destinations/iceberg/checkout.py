@@ -70,10 +70,14 @@ class Checkout:
         self._schemas = {*opened, *(schema for schema, _ in views), _DEFAULT_SCHEMA}
         for schema in self._schemas:
             engine.run(f"CREATE SCHEMA IF NOT EXISTS {DATABASE}.{quote(schema)}")
+        self._unread: set[Name] = set()
         self._checksums: dict[Name, list[Any]] = {}
         """For each table that was copied, a checksum of the rows of each of its files."""
         for name, draft in self._drafts.items():
-            if name in self._objects if for_dbt else {name, name[1:]} & written:
+            if writes and not for_dbt and self._only_drops(name):  # Its files may be unreadable.
+                engine.run(f"CREATE TABLE {qualified(name)} AS {draft.scan(engine.paths, [])}")
+                self._unread.add(name)
+            elif name in self._objects if for_dbt else {name, name[1:]} & written:
                 engine.run(f"CREATE TABLE {qualified(name)} AS {draft.scan(engine.paths)}")
                 self._checksums[name] = self._sums(draft)
             else:
@@ -83,6 +87,10 @@ class Checkout:
 
     def _names(self, name: str) -> bool:
         return bool(re.search(rf"(?<!\w){re.escape(name.lower())}(?!\w)", self._sql))
+
+    def _only_drops(self, name: Name) -> bool:
+        table = rf'("?{re.escape(name[0])}"?\.)?"?{re.escape(name[1])}"?'
+        return bool(re.fullmatch(rf"\s*drop\s+table\s+(if\s+exists\s+)?{table}[\s;]*", self._sql))
 
     def _wanted_views(self) -> dict[Name, str]:
         """A view's own text names what it needs in turn."""
@@ -144,18 +152,19 @@ class Checkout:
             name: sql for name, sql in self._objects.items() if name in views or name not in self._views
         }
         for name, draft in self._drafts.items():
-            is_copy = name in self._checksums
-            if not is_copy and name[0] in schemas and views.get(name) != self._views.get(name):
+            is_copy, has_schema = name in self._checksums or name in self._unread, name[0].lower() in schemas
+            if not is_copy and has_schema and views.get(name) != self._views.get(name):
                 raise SetupError(f"{draft} is a table, and cannot be replaced or dropped as a view.")
-            if name not in tables and (is_copy or name[0] not in schemas):
+            if name not in tables and (is_copy or not has_schema):
                 engine.dropped[name] = draft
                 objects.pop(name, None)
-        for name in tables:
+        for name in (each for each in tables if each not in self._unread):
             self._check_in_table(name)
             objects |= {name: None} if name not in self._drafts else {}
         objects |= {name: sql for name, sql in views.items() if sql != self._views.get(name)}
-        for schema in schemas - self._schemas:
+        for schema in schemas - {each.lower() for each in self._schemas}:
             engine.catalog.create_namespace(schema)
+        engine.dropped_namespaces |= {each for each in self._schemas if each.lower() not in schemas}
         if objects != self._objects:
             fields = {name: NestedField(0, name, StringType()) for name in _OBJECT_COLUMNS}
             rows = [dict(zip(fields, (*name, sql), strict=True)) for name, sql in objects.items()]

@@ -205,6 +205,7 @@ def _onto(metadata: TableMetadata, request: CommitTableRequest) -> CommitTableRe
     place = {
         "parent_snapshot_id": metadata.current_snapshot_id,
         "sequence_number": metadata.next_sequence_number(),
+        "timestamp_ms": max(int(time.time() * 1000), metadata.last_updated_ms + 1),
     }
     updates = tuple(
         ice.AddSnapshotUpdate(snapshot=each.snapshot.model_copy(update=place))
@@ -243,8 +244,8 @@ def _rebase(draft: Draft, table: Table | None, source: bytes) -> None:
 def _steps(drafts: Sequence[Draft]) -> list[tuple[Draft, list[DataFile]]]:
     """An order of commits in which no parent is ever seen without its children. The records come last."""
     steps: list[tuple[Draft, list[DataFile]]] = []
-    ordered = sorted(drafts, key=lambda x: (x.name[0] == OWN_SCHEMA, x.name == LOADS, x.name))
-    for _, group in groupby(ordered, lambda each: (each.name[0], each.name[1].split(SEPARATOR)[0])):
+    ordered = sorted(drafts, key=lambda x: (x.name[0] == OWN_SCHEMA, x.name == LOADS, _path(x)))
+    for _, group in groupby(ordered, lambda each: _path(each)[:2]):
         family = list(group)  # Parents sort before their children.
         if len(family) > 1 and any(map(_must_leave_first, family)):
             first = [(each, [x for x in each.files if x not in each.inserted]) for each in family[:-1]]
@@ -258,6 +259,10 @@ def _steps(drafts: Sequence[Draft]) -> list[tuple[Draft, list[DataFile]]]:
         done = {each.name for each, files in first if set(files) == set(each.files)}
         steps += [(each, each.files) for each in family if each.name not in done]
     return steps
+
+
+def _path(draft: Draft) -> list[str]:
+    return [draft.name[0], *draft.name[1].split(SEPARATOR)]
 
 
 def _must_leave_first(draft: Draft) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -33,7 +33,7 @@ _ROW_GROUP_BYTES = 32 * 2**20
 _BATCH_ROWS = 2**16
 _DICTIONARY_BYTES = 64 * 2**10
 _MOST_OPEN_FILES = 16
-_BOUND_LENGTH = 16
+_BOUND_LENGTH = 64  # Holds any source's name, by which a record's files are told apart.
 _FIELD_ID = b"PARQUET:field_id"
 
 
@@ -71,7 +71,7 @@ class DataFiles:
         """Finds the columns by their ids, since a name may have passed to a new column."""
         names = {each.field_id: each.name for each in self.schema.fields}
         with storage_errors(), self.io.new_input(file.file_path).open() as stream:
-            parquet = pq.ParquetFile(stream)
+            parquet = pq.ParquetFile(stream, pre_buffer=True)
             ids = {each.name: int(each.metadata[_FIELD_ID]) for each in parquet.schema_arrow}
             kept = [name for name in ids if ids[name] in names]
             for group in range(parquet.num_row_groups):
@@ -210,6 +210,13 @@ def _bound(kind: ice.IcebergType, stored: list[Any], pick: Any) -> Any:
             value[:_BOUND_LENGTH] if pick is min else truncate_upper_bound_binary_string(value, _BOUND_LENGTH)
         )
     return to_bytes(kind, value)
+
+
+@lru_cache(maxsize=4096)
+@storage_errors()
+def lacks_ids(io: FileIO, file: DataFile) -> bool:
+    with io.new_input(file.file_path).open() as stream:
+        return any(_FIELD_ID not in (each.metadata or ()) for each in pq.read_schema(stream))
 
 
 def id_range(files: Iterable[DataFile], field_id: int) -> range:

@@ -18,7 +18,7 @@ from pyiceberg.types import NestedField
 from lakehouse.core.columns.names import DS
 from lakehouse.destinations.iceberg.catalog import Catalog, Name
 from lakehouse.destinations.iceberg.columns import evolve, sql_type
-from lakehouse.destinations.iceberg.data_files import DEFAULTS, TARGET_BYTES, DataFiles
+from lakehouse.destinations.iceberg.data_files import DEFAULTS, TARGET_BYTES, DataFiles, lacks_ids
 from lakehouse.destinations.iceberg.snapshots import live_files
 from lakehouse.destinations.iceberg.storage import DuckDBFiles, storage_errors
 from lakehouse.destinations.sql.relations import OWN_SCHEMA, quote
@@ -81,7 +81,7 @@ class Draft:
         return self.name[0] == OWN_SCHEMA and self.schema.column_names[:2] == ["source", "table_name"]
 
     def source_of(self, file: DataFile) -> bytes | None:
-        """The start of that source's name."""
+        """That source's name."""
         return (file.lower_bounds or {}).get(self.schema.fields[0].field_id) if self.is_shared else None
 
     @property
@@ -108,13 +108,17 @@ class Draft:
         return f"SELECT {values} FROM read_parquet([{listed}], {options})"
 
     def _is_foreign(self, files: Iterable[DataFile]) -> bool:
-        return any(each.content or each.file_format != FileFormat.PARQUET for each in files)
+        may_lack_ids = self.table.name_mapping() is not None  # DuckDB would read such a file as nulls.
+        return any(
+            x.content or x.file_format != FileFormat.PARQUET or (may_lack_ids and lacks_ids(self.table.io, x))
+            for x in files
+        )
 
     @property
     def _refusal(self) -> str:
         return (
-            f"Another engine has given {self} delete files, or files that are not Parquet, and lakehouse "
-            "reads neither. Compact the table there, or run `lakehouse rebuild`."
+            f"Another engine has given {self} delete files, or files other than Parquet with field ids, "
+            "and lakehouse reads neither. Compact the table there, or run `lakehouse rebuild`."
         )
 
     def reshape(self, wanted: Mapping[str, NestedField]) -> bool:
@@ -131,10 +135,11 @@ class Draft:
         partitions = [
             (self.schema.find_column_name(x.source_id), str(x.transform)) for x in metadata.spec().fields
         ]
-        if metadata.format_version != 2 or partitions not in ([], [(DS, "month")]):
+        has_uuids = any("UUID" in sql_type(each) for each in self.table.schema().fields)
+        if metadata.format_version != 2 or has_uuids or partitions not in ([], [(DS, "month")]):
             raise SetupError(
-                f"lakehouse writes format version 2, partitioned by the month of {DS} or not at all, and "
-                f"{self} is otherwise. Change it back, or drop it."
+                f"lakehouse writes format version 2, without UUIDs, and partitioned by the month of {DS} or "
+                f"not at all. {self} is otherwise: change it back, or drop it."
             )
         return DataFiles(self.table.io, metadata, self.schema, self.written)
 

@@ -22,7 +22,7 @@ from lakehouse.core.streams import prefetch
 from lakehouse.destinations.iceberg import upkeep
 from lakehouse.destinations.iceberg.catalog import Catalog, Name, open_catalog
 from lakehouse.destinations.iceberg.columns import iceberg_field, sql_type
-from lakehouse.destinations.iceberg.commits import LOADS, Committer, LostRace
+from lakehouse.destinations.iceberg.commits import JOURNAL, LOADS, Committer, LostRace
 from lakehouse.destinations.iceberg.draft import THREADS, Draft
 from lakehouse.destinations.iceberg.row_edits import RowEdit
 from lakehouse.destinations.iceberg.storage import DuckDBFiles, delete_files, mark_of, missing_file
@@ -64,6 +64,7 @@ class Iceberg(DuckDB):
         self._absent: set[Name] = set()
         """Tables that the transaction has found missing, or has dropped."""
         self.dropped: dict[Name, Draft] = {}
+        self.dropped_namespaces: set[str] = set()
         """Those that leave the catalog after the commit."""
         self._views: dict[Name, str] = {}
         self._lock: str | None = None
@@ -187,7 +188,7 @@ class Iceberg(DuckDB):
             self.reset()
             self.committer.finish_pending()
             self._memory.begin()
-            self._lock, self.dropped = lock, {}
+            self._lock, self.dropped, self.dropped_namespaces = lock, {}, set()
             try:
                 try:
                     self.drafts([LOADS])  # Seen first, so that any load that commits from now on shows in it.
@@ -217,13 +218,14 @@ class Iceberg(DuckDB):
         """Forgets what it has seen of the tables."""
         self._drafts.clear()
         self._absent.clear()
+        self.paths.accesses.clear()
         if self._open is not None:
             with suppress(LakehouseError):
                 self.clear()
 
     @property
     def _source(self) -> bytes:
-        return (self._lock or "")[:16].encode()
+        return (self._lock or "").encode()
 
     def commit(self, changed: Sequence[Draft], tidied: Sequence[Draft], *, wipe: bool = False) -> int:
         """Then deletes the orphan files of those that are `tidied`, and counts them."""
@@ -239,6 +241,8 @@ class Iceberg(DuckDB):
             raise
         for draft in changed:
             self._drafts.pop(draft.name, None)
+        if tidied and not self.catalog.is_atomic:
+            old |= {name: upkeep.old_files(each) for name, each in self.catalog.load([JOURNAL]).items()}
         return sum(upkeep.delete_orphans(table, old[name]) for name, table in self.catalog.load(old).items())
 
     def _delete_unused(self, used: set[str]) -> None:
@@ -253,6 +257,8 @@ class Iceberg(DuckDB):
             self.catalog.drop(name)
             with suppress(OSError):
                 delete_files(draft.table.io, files)
+        for namespace in self.dropped_namespaces:
+            self.catalog.drop_namespace(namespace)
 
     # Tables
 

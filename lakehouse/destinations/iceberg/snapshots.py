@@ -1,5 +1,6 @@
 """Turns a list of data files into a table's next snapshot, and says which old ones to keep."""
 
+import time
 from collections.abc import Collection, Iterator, Sequence
 from datetime import timedelta
 from functools import lru_cache
@@ -100,6 +101,8 @@ def write_snapshot(
         snapshot_id=snapshot_id,
         parent_snapshot_id=parent_id,
         sequence_number=number,
+        # Java's library refuses a table whose times run backwards, as they would after a wrong clock.
+        timestamp_ms=max(int(time.time() * 1000), metadata.last_updated_ms + 1),
         manifest_list=output.location,
         summary=Summary(Operation.REPLACE if keeps_rows else operation, **totals),
         schema_id=schema.schema_id,

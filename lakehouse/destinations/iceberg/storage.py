@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 import pyarrow.fs
@@ -24,15 +25,18 @@ _ACCESS_PROPERTIES = ("s3.", "client.", "gcs.", "adls.", "hdfs.")
 _LASTING = re.compile(r"ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE_DOES_NOT_MATCH|NO_SUCH_BUCKET")
 _LASTING_ERRNOS = (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.ENOTDIR)
 
-_ios: dict[frozenset[tuple[str, str]], PyArrowFileIO] = {}
-
 
 def shared_io(properties: Mapping[str, Any]) -> PyArrowFileIO:
     """PyIceberg makes a client for each table that it loads. This makes one for each set of keys."""
     access = {name: value for name, value in properties.items() if name.startswith(_ACCESS_PROPERTIES)}
     if "s3.endpoint" in access and "client.region" not in access:
         access.setdefault("s3.region", "us-east-1")  # Or Amazon would be asked about another's bucket.
-    return _ios.setdefault(frozenset(access.items()), PyArrowFileIO(access))
+    return _io(frozenset(access.items()))
+
+
+@lru_cache(maxsize=16)
+def _io(access: frozenset[tuple[str, str]]) -> PyArrowFileIO:
+    return PyArrowFileIO(dict(access))
 
 
 @contextmanager
@@ -48,7 +52,7 @@ def storage_errors() -> Iterator[None]:
 
 def missing_file(cause: object) -> ConflictError:
     return ConflictError(
-        f"A file of an Iceberg table is gone. If that lasts, drop the table and load it again. {cause}"
+        f"A file of an Iceberg table is gone. If that lasts, run `lakehouse rebuild` or drop it. {cause}"
     )
 
 

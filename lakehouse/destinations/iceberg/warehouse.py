@@ -4,7 +4,8 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import date
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,14 +18,16 @@ from lakehouse.core.columns.names import SEPARATOR
 from lakehouse.destinations.iceberg import upkeep
 from lakehouse.destinations.iceberg.catalog import Name
 from lakehouse.destinations.iceberg.checkout import Checkout, stored_objects
+from lakehouse.destinations.iceberg.commits import JOURNAL
 from lakehouse.destinations.iceberg.engine import DATABASE, Iceberg
 from lakehouse.destinations.iceberg.snapshots import expired
 from lakehouse.destinations.iceberg.storage import ACCESS_VARIABLE
 from lakehouse.destinations.sql.engines.engine import DbtTarget
+from lakehouse.destinations.sql.records import LoadedDay
 from lakehouse.destinations.sql.relations import OWN_SCHEMA
 from lakehouse.destinations.sql.target_tables import TargetTables
 from lakehouse.destinations.sql.warehouse import Warehouse
-from lakehouse.errors import PermanentError, UsageError
+from lakehouse.errors import PermanentError, SetupError, UsageError
 from lakehouse.lake.lake import Lake
 
 Result = TypeVar("Result")
@@ -44,6 +47,15 @@ class IcebergWarehouse(Warehouse):
 
     def check(self) -> None:
         self._engine.catalog.namespaces()
+
+    def loads(self, table: Table[Any]) -> dict[date, LoadedDay]:
+        self._finish_pending()
+        return super().loads(table)
+
+    def _finish_pending(self) -> None:
+        """A killed rebuild leaves no day to load, so finishing its commit cannot wait for the next load."""
+        with suppress(SetupError):  # Keys that may only read see the tables as other engines do.
+            self._engine.committer.finish_pending()
 
     # Users' SQL
 
@@ -67,6 +79,7 @@ class IcebergWarehouse(Warehouse):
         return run()
 
     def _open_for_reading(self, sql: str) -> None:
+        self._finish_pending()
         self._engine.reset()
         Checkout(self._engine, sql, writes=False)
 
@@ -92,7 +105,7 @@ class IcebergWarehouse(Warehouse):
         file = engine.folder / f"{DATABASE}.duckdb"
         # Its sources may be other programs' tables in the same catalog.
         declared = [path.read_text(errors="replace") for path in models if path.match("*.y*ml")]
-        with engine.transaction(_USERS_LOCK), engine.ample_memory():
+        with engine.handed_over(), engine.transaction(_USERS_LOCK), engine.ample_memory():
             engine.clear(file)
             checkout = Checkout(engine, " ".join(declared), for_dbt=True)
             engine.clear()
@@ -139,6 +152,7 @@ class IcebergWarehouse(Warehouse):
             if namespace == OWN_SCHEMA
             or name[1].split(SEPARATOR)[0] in self._project.sources[namespace].tables
         }
+        found.pop(JOURNAL, None)  # Commits tidy it.
         return found | {name: _USERS_LOCK for name, sql in stored_objects(self._engine).items() if not sql}
 
     def _tidy(self, tables: dict[Name, str], *, compact: bool = False, wipe: bool = False) -> int:
