@@ -11,7 +11,7 @@ from itertools import islice
 import click
 
 from lakehouse_tests.faults.disk import namespace_command
-from lakehouse_tests.faults.plan import LOG_SETUPS, SETUPS, Round, plan
+from lakehouse_tests.faults.plan import ICEBERG_SETUPS, LOG_SETUPS, SETUPS, Round, plan
 from lakehouse_tests.faults.rounds import Referee, Verdict
 from lakehouse_tests.faults.scenarios import PHASES
 from lakehouse_tests.faults.site import Site
@@ -20,6 +20,7 @@ from lakehouse_tests.servers.offline import isolate_environment
 
 _IN_NAMESPACE = "LAKEHOUSE_FAULTS_NAMESPACE"
 _MOST_DRAWS = 8
+_ALL_SETUPS = SETUPS + LOG_SETUPS + ICEBERG_SETUPS
 
 Played = list[tuple[Round, Verdict]]
 
@@ -28,8 +29,9 @@ Played = list[tuple[Round, Verdict]]
 @click.option("--count", default=210, show_default=True, help="How many faults.")
 @click.option("--seed", default=1, show_default=True)
 @click.option("--round", "numbers", type=int, multiple=True, help="Play only this round, and tell its story.")
-@click.option("--setup", "setups", type=click.Choice(list(map(str, SETUPS + LOG_SETUPS))), multiple=True)
+@click.option("--setup", "setups", type=click.Choice(list(map(str, _ALL_SETUPS))), multiple=True)
 @click.option("--logs", is_flag=True, help="Play on the sources with `capture: log`.")
+@click.option("--iceberg", is_flag=True, help="Play on Iceberg warehouses.")
 @click.option("--phase", "phases", type=click.Choice(list(PHASES)), multiple=True)
 @click.option("--kind", "kinds", type=click.Choice(KINDS), multiple=True)
 def main(
@@ -38,6 +40,7 @@ def main(
     numbers: list[int],
     setups: list[str],
     logs: bool,
+    iceberg: bool,
     phases: list[str],
     kinds: list[str],
 ) -> None:
@@ -48,9 +51,8 @@ def main(
     if not can_mount:
         click.echo("No disk is filled, since `unshare --mount` is not allowed here.")
     isolate_environment()
-    chosen = [
-        each for each in SETUPS + LOG_SETUPS if (str(each) in setups if setups else each.is_log == logs)
-    ]
+    usual = ICEBERG_SETUPS if iceberg else LOG_SETUPS if logs else SETUPS
+    chosen = [each for each in _ALL_SETUPS if (str(each) in setups if setups else each in usual)]
     kinds = [each for each in kinds or KINDS if can_mount or each != "full disk"]
     rounds = list(islice(plan(seed, chosen, kinds, list(phases or PHASES)), count))
     rounds = [each for each in rounds if each.number in numbers or not numbers]

@@ -17,6 +17,7 @@ import duckdb
 from lakehouse.cli.main import main
 from lakehouse.config.s3 import S3Access
 from lakehouse.lake.s3_client import s3_client
+from lakehouse_tests.faults import iceberg
 
 # With these, a day of thirty rows comes in several batches and files.
 SMALL_LIMITS = {
@@ -80,7 +81,9 @@ def execute(
         _apply(LARGE_DAY_LIMITS)
     if defect:
         defect()
-    if arguments[0] != "verify":  # It loads into a DuckDB of its own.
+    if "warehouse:\n  type: iceberg" in (folder / "lakehouse.yaml").read_text():
+        iceberg.announce_commits(folder, announce)
+    elif arguments[0] != "verify":  # It loads into a DuckDB of its own.
         _announce_duckdb_loads(announce)
     main(["--project", str(folder), *arguments], prog_name="lakehouse")
 

@@ -18,6 +18,11 @@ SETUPS = (
     Setup("API", "folder", "Postgres"),
     Setup("files", "MinIO", "DuckDB"),
 )
+ICEBERG_SETUPS = (
+    Setup("MongoDB", "folder", "Iceberg"),
+    Setup("API", "MinIO", "Iceberg"),
+    Setup("Postgres", "folder", "Iceberg", is_log=True),
+)
 LOG_SETUPS = (
     Setup("Postgres", "folder", "DuckDB", is_log=True),
     Setup("MySQL", "MinIO", "Postgres", is_log=True),
@@ -79,5 +84,5 @@ def plan(seed: int, setups: list[Setup], kinds: list[str], phases: list[str]) ->
 
 
 def _parts(phase: str, kind: str, setup: Setup) -> list[Part]:
-    serverless = {"lake": setup.lake == "folder", "warehouse": setup.warehouse == "DuckDB"}
+    serverless = {"lake": setup.lake == "folder", "warehouse": not setup.has_postgres}
     return [part for part in PHASES[phase][1] if not (kind in ("restart", "cut") and serverless.get(part))]

@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
-from lakehouse_tests.faults import logs, shop, steps
+from lakehouse_tests.faults import iceberg, logs, shop, steps
 from lakehouse_tests.faults.command import Command
 from lakehouse_tests.faults.disk import Disk, open_disk
 from lakehouse_tests.faults.reader import DuckDBReader, PostgresReader, Reader
@@ -29,8 +29,13 @@ _WATCHES = {"source": steps.source_watch, "lake": steps.lake_watch, "warehouse":
 class Setup:
     source: Literal["MongoDB", "Postgres", "MySQL", "API", "files"]
     lake: Literal["MinIO", "folder"]
-    warehouse: Literal["Postgres", "DuckDB"]
+    warehouse: Literal["Postgres", "DuckDB", "Iceberg"]
     is_log: bool = False
+
+    @property
+    def has_postgres(self) -> bool:
+        """As the warehouse, or as the catalog of Iceberg tables in a bucket."""
+        return self.warehouse == "Postgres" or (self.warehouse, self.lake) == ("Iceberg", "MinIO")
 
     def __str__(self) -> str:
         return f"{self.source}{'-log' * self.is_log}-{self.lake}-{self.warehouse}"
@@ -73,6 +78,9 @@ class Site:
             if self._postgres
             else DuckDBReader(self.folder / "warehouse.duckdb")
         )
+        if setup.warehouse == "Iceberg":
+            catalog = self._postgres.url("live") if self._postgres else self.folder / "iceberg.db"
+            self.reader = iceberg.IcebergReader(catalog, self._minio)
         self.reader.ignores_times = setup.is_log
         self.restore(None)
 
@@ -104,6 +112,8 @@ class Site:
         _copy(self.folder, self._saved / name)
         if self._minio:
             _copy(self._objects, self._saved / f"{name} objects")
+            if self._tables.exists():
+                _copy(self._tables, self._saved / f"{name} tables")
         if self._postgres:
             self._postgres.execute(f'create database "{name}" template live')
 
@@ -118,6 +128,9 @@ class Site:
             self._prefix = f"round-{next(self._prefixes)}"
             if name:
                 _copy(self._saved / f"{name} objects", self._objects)
+            shutil.rmtree(self._tables, ignore_errors=True)
+            if (tables := self._saved / f"{name} tables").exists():
+                _copy(tables, self._tables)
         if self._postgres:
             self._postgres.execute("drop database if exists live with (force)")
             self._postgres.execute(f'create database live template "{name or "template0"}"')
@@ -128,8 +141,9 @@ class Site:
             yield from ((str(path.relative_to(self.folder / "lake")), path.read_bytes()) for path in files)
             return
         client = self._minio.client
-        for entry in client.list_objects_v2(Bucket=_BUCKET, Prefix=f"{self._prefix}/")["Contents"]:
-            yield entry["Key"], client.get_object(Bucket=_BUCKET, Key=entry["Key"])["Body"].read()
+        for prefix in (self._prefix, iceberg.FOLDER):
+            for entry in client.list_objects_v2(Bucket=_BUCKET, Prefix=f"{prefix}/").get("Contents", ()):
+                yield entry["Key"], client.get_object(Bucket=_BUCKET, Key=entry["Key"])["Body"].read()
 
     def heal(self) -> None:
         for disk in set(self.disks.values()) if self.can_mount else ():
@@ -150,6 +164,11 @@ class Site:
         """A MinIO of one drive keeps each object in a folder that can be copied."""
         return self.servers["lake"].service.folder / "data" / _BUCKET / self._prefix
 
+    @property
+    def _tables(self) -> Path:
+        """Iceberg's metadata names whole paths, so its prefix is the same in every round."""
+        return self._objects.with_name(iceberg.FOLDER)
+
     def _settings(self) -> dict[str, Any]:
         settings: dict[str, Any] = {
             "start_date": shop.DAYS[0],
@@ -167,6 +186,13 @@ class Site:
         if self._postgres:
             url = self._relayed("warehouse", self._postgres).url("live")
             settings["warehouse"] = {"type": "postgres", "url": url}
+        if self.setup.warehouse == "Iceberg":
+            settings["warehouse"] = {"type": "iceberg"}
+            if self._postgres:
+                settings["warehouse"]["catalog"] = {
+                    "uri": url,
+                    "warehouse": f"s3://{_BUCKET}/{iceberg.FOLDER}",
+                }
         return settings
 
     def _start_source(self) -> str:
@@ -191,7 +217,7 @@ class Site:
         return server
 
     def _start_warehouse(self) -> postgres.Postgres | None:
-        if self.setup.warehouse == "DuckDB":
+        if not self.setup.has_postgres:
             return None
         self.disks["warehouse"] = self._new_disk()
         return self._serve("warehouse", postgres.start, self.disks["warehouse"])

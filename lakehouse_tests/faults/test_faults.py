@@ -33,7 +33,13 @@ def complaints():
 
 @pytest.mark.parametrize(
     ("count", "options"),
-    [(10, []), *(pytest.param(*each, marks=pytest.mark.slow) for each in ((210, []), (60, ["--logs"])))],
+    [
+        (10, []),
+        *(
+            pytest.param(*each, marks=pytest.mark.slow)
+            for each in ((210, []), (60, ["--logs"]), (30, ["--iceberg"]))
+        ),
+    ],
 )
 def test_one_more_run_puts_everything_right(count, options):
     command = [sys.executable, "-m", "lakehouse_tests.faults", "--count", str(count), "--seed", "1", *options]
