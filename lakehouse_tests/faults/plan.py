@@ -19,7 +19,7 @@ SETUPS = (
     Setup("files", "MinIO", "DuckDB"),
 )
 ICEBERG_SETUPS = (
-    Setup("MongoDB", "folder", "Iceberg"),
+    Setup("files", "folder", "Iceberg"),
     Setup("API", "MinIO", "Iceberg"),
     Setup("Postgres", "folder", "Iceberg", is_log=True),
 )
