@@ -68,7 +68,7 @@ def verify(
             "The warehouse's rows were not read, since that needs SQL. Its receipts were checked.", err=True
         )
     for table, verdict in zip(tables, verdicts, strict=True):
-        if with_source and table.config.capture is Capture.LOG:
+        if with_source and table.config.capture is Capture.LOG and not table.config.is_captured:
             click.echo(f"{table}: not compared with its source, since a log is read only once.", err=True)
         if verdict.unextracted_days:
             click.echo(

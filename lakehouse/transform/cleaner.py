@@ -34,7 +34,7 @@ from lakehouse.transform.row_validation import RowValidation, validate_rows
 from lakehouse.transform.schema_registry import RegisteredTable, SchemaRegistry
 from lakehouse.transform.typed_field import TypedField
 from lakehouse.transform.unpacking import Unpacked, Unpacker
-from lakehouse.transform.values import Mask, Positions, Values, matching, merged_text, only, present, to_mask
+from lakehouse.transform.values import Mask, Positions, Values, matching, merged_text, only, present
 
 _ROW_IDS_A_DAY = 10**12
 _OBJECT_ID = "[0-9a-f]{24}"
@@ -122,10 +122,8 @@ class Cleaner:
         id_types.add_type_fields(self.schema_registry, unpacked)
         self.schema_registry.has_tombstones |= unpacked.is_swept and not unpacked.filtered
         self.schema_registry.has_as_of |= self.table.load.needs_key and RAW_AS_OF in batch.schema.names
-        deleted = np.full(batch.num_rows, unpacked.is_swept)
-        if RAW_DELETED in batch.schema.names and self.table.load.needs_key:
-            self.schema_registry.has_tombstones = True
-            deleted |= to_mask(batch[RAW_DELETED])
+        self.schema_registry.has_tombstones |= self.table.load.needs_key and RAW_DELETED in batch.schema.names
+        deleted = np.full(batch.num_rows, unpacked.is_swept) | unpacked.deleted
         validation = validate_rows(unpacked, deleted, self.table, self.schema_registry, self._limits)
         first = self.read
         if self._rejected_by_checks:

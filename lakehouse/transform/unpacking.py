@@ -4,13 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakehouse.config.project import Table
 from lakehouse.core.columns import types
+from lakehouse.core.columns.names import fold
 from lakehouse.core.columns.raw import (
     BOOKKEEPING,
+    RAW_DELETED,
     RAW_ERROR,
     RAW_GONE,
     RAW_RESPELLED,
@@ -26,7 +29,7 @@ from lakehouse.transform.documents import Errors, parse_documents
 from lakehouse.transform.flatten import FlatRows, flatten
 from lakehouse.transform.python_to_arrow import ArrowBuilder
 from lakehouse.transform.schema_registry import SchemaRegistry
-from lakehouse.transform.values import Values, present
+from lakehouse.transform.values import Mask, Values, present, to_mask
 
 _STRINGS_IN: dict[Tag | None, Tag] = {
     Reading.DOCUMENT: Reading.STRING,
@@ -44,6 +47,8 @@ class Unpacked:
     """Rows that the `transform` left out, deleted rows, and tombstones that do not apply."""
     is_swept: bool = False
     """Every row is a sweep's tombstone."""
+    deleted: Mask | bool = False
+    """The rows that a log gave as deletions."""
 
 
 class Unpacker:
@@ -55,6 +60,9 @@ class Unpacker:
         self._read_as = schema_registry.alterations.read_as if schema_registry.alterations else {}
         self._keeps_deleted = table.config.deletes == "keep"
         self._has_versions = table.load.needs_key
+        own_names = {new: old for old, new in table.config.rename.items()}
+        named = (own_names.get(each, each).partition(".")[0] for each in table.config.key)
+        self._logged_key = set(map(fold, named)) if table.config.is_captured else set()
         reference = table.config.transform
         self._transform = load_function(reference, table.source.project.folder) if reference else None
 
@@ -73,9 +81,12 @@ class Unpacker:
         unreadable = source_errors(batch)
         errors: Errors = {}
         filtered: list[int] = []
+        is_log = self._has_versions and RAW_DELETED in batch.schema.names
+        deleted = np.array(to_mask(batch[RAW_DELETED])) if is_log else np.zeros(batch.num_rows, bool)
+        kept = deleted.nonzero()[0].tolist() if self._keeps_deleted else []
         if self._transform:
             records, errors = (data.to_pylist(), {}) if documents is None else parse_documents(documents)
-            filtered = self._apply_transform(records, errors, unreadable)
+            filtered = self._apply_transform(records, errors, unreadable, deleted, is_log)
             _, rows = ArrowBuilder(self._rules).to_arrow("", records, ())
             if documents is None:
                 string_tag = Reading.UNTYPED if Reading.UNTYPED in tags else Reading.STRING
@@ -93,25 +104,34 @@ class Unpacker:
             _restore_time_tags(tables[0], data)
         if RAW_GONE in batch.schema.names and not self._keeps_deleted:
             filtered = sorted({*filtered, *present(batch[RAW_GONE]).nonzero()[0].tolist()})
-        return Unpacked(tables, errors | unreadable, filtered)
+        return Unpacked(tables, errors | unreadable, sorted({*filtered, *kept}), deleted=deleted)
 
     def _apply_transform(
-        self, records: list[dict[str, Any]], errors: Errors, unreadable: Errors
+        self, records: list[dict[str, Any]], errors: Errors, unreadable: Errors, deleted: Mask, is_log: bool
     ) -> list[int]:
-        """Replaces each record by the function's result. An exception rejects that row alone."""
+        """Replaces each record by the function's result. An exception rejects that row alone.
+
+        In a database's log a deletion has only its key, and a row that is left out becomes one.
+        """
         assert self._transform is not None
-        filtered = []
+        filtered, logged = [], self._logged_key if is_log else set()
         for row, record in enumerate(records):
             if row in errors or row in unreadable:
                 continue
+            key = {name: record[name] for name in record if fold(name) in logged} if logged else {}
             try:
-                result = self._transform(dict(record))
-                records[row] = {} if result is None else dict(result)
+                result = None if key and deleted[row] else self._transform(dict(record))
+                records[row] = key if result is None else dict(result)
             except Exception as error:
-                errors[row] = redact(f"the transform raised {type(error).__name__}: {error}")
+                if not deleted[row]:
+                    errors[row] = redact(f"the transform raised {type(error).__name__}: {error}")
                 continue
-            if result is None:
+            if result is None and key:
+                deleted[row] = True
+            elif result is None:
                 filtered.append(row)
+            elif any(records[row].get(name) != value for name, value in key.items()):
+                errors[row] = "the transform changed the key, by which the log names a deleted row"
         return filtered
 
 

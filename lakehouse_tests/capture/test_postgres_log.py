@@ -323,3 +323,47 @@ def test_a_renamed_column_that_is_masked_reaches_no_file(shop):
     shop.capture(t={}, u={"mask": {"email": "hash", "mail": "hash"}})
     shop.run()
     assert shop.loaded("u", "id, mail like '%@%'") == [(1, False), (2, False)]
+
+
+def test_a_transform_sees_no_deletion_and_a_row_that_it_leaves_out_goes(shop):
+    shop.project.write(
+        "rules.py",
+        "def shown(row):\n"
+        "    return None if row['v'].startswith('x') else row | {'v': row['v'].upper()}\n"
+        "def negated(row):\n"
+        "    return row | {'id': -row['id']}\n",
+    )
+    shop.execute("insert into t values (3, 'c'), (4, 'x')")
+    shop.capture(t={"transform": "rules:shown"}, other={"table": "t", "transform": "rules:negated"})
+    shop.run("shop.t")
+    shop.execute("delete from t where id = 1", "update t set v = 'x' where id = 2")
+    shop.run("shop.t")
+    assert shop.loaded() == [(3, "C")]
+    assert "the transform changed the key" in shop.run()
+    assert shop.loaded("other", "id") == []
+
+
+def test_deleted_rows_can_be_kept(shop):
+    shop.capture(t={"deletes": "keep"})
+    shop.run()
+    shop.execute("delete from t where id = 1", "truncate t", "insert into t values (3, 'c')")
+    shop.run()
+    assert shop.loaded() == [(1, "a"), (2, "b"), (3, "c")]
+    shop.execute("insert into t values (1, 'a')")
+    shop.capture(t={})
+    shop.run()
+    assert shop.loaded() == [(1, "a"), (3, "c")]
+
+
+def test_verify_and_resync_find_what_the_log_never_had(shop):
+    shop.run()
+    shop.project.cli("verify", "--source")
+    shop.execute(
+        "update t set v = 'x' where id = 1", "delete from t where id = 2", "insert into t values (3, 'c')"
+    )
+    found = shop.project.cli("verify", "--source", status=1).output
+    assert "2 rows new or changed" in found
+    assert "1 key in the lake and no longer" in found
+    shop.project.cli("resync", "shop")
+    shop.project.cli("verify", "--source")
+    assert shop.project.glob("raw/shop/t", "select count(*) from files") == [(5,)]

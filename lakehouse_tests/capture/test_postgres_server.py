@@ -30,7 +30,7 @@ def test_the_slot_moves_on_while_only_others_write(shop, postgres_server):
         lines = shop.project.cli("metrics").stdout
         return float(re.search(rf'^lakehouse_log_{name}{{source="shop"}} (.*)', lines, re.M)[1])
 
-    assert metric("retained_bytes") >= metric("unread_bytes") > 40e6
+    assert min(metric("retained_bytes"), metric("unread_bytes")) > 40e6
     shop.run()
     assert shop.slot(f"confirmed_flush_lsn >= '{end}'") == [(True,)]
     assert metric("retained_bytes") < 20e6

@@ -39,7 +39,7 @@ def compare_source(evidence: Evidence, lake: Lake) -> Iterator[Difference]:
         newest = sorted(day for day, raw in raws.items() if raw.state != "not_captured")[-1:]
         raws = {day: raws[day] for day in newest if evidence.covers(day)}
         days = list(raws)
-    elif table.is_full or evidence.days or not table.config.cursor:
+    elif not table.config.is_captured and (table.is_full or evidence.days or not table.config.cursor):
         days = [day for day in _sealed_span(evidence) if evidence.covers(day)]
     if not raws or days == []:
         return
@@ -83,9 +83,10 @@ def _differences(
             f"SELECT kind, day, count(*), {samples} FROM differences "
             f"WHERE {COUNTED} GROUP BY ALL ORDER BY day"
         )
-    for kind, (noun, state) in _PROBLEMS.items():
+    recent = {Kind.RECENT: ("row", "new or changed at the source")} if table.config.is_captured else {}
+    for kind, (noun, state) in (_PROBLEMS | recent).items():
         for _, day, count, keys in (each for each in found if each[0] == kind):
-            if (kind is not Kind.UNREAD or day in span) and evidence.covers(day):
+            if (kind is not Kind.UNREAD or day in span or table.config.is_captured) and evidence.covers(day):
                 problem = f"{counted(count, noun if key else 'row')} {state}"
                 problem += f", such as {', '.join(keys)}" if keys else ""
                 yield evidence.difference(day, "source", problem, _remedy(evidence, kind, day))
@@ -95,6 +96,8 @@ def _remedy(evidence: Evidence, kind: Kind, day: date) -> str:
     table = evidence.table
     if table.config.capture is Capture.FULL_TABLE:
         return f"lakehouse run {table}"
+    if table.config.is_captured:
+        return f"lakehouse run {table}, and if it stays: lakehouse resync {table}"
     if kind is Kind.UNREAD:
         return evidence.run_remedy(day)
     if table.is_full:

@@ -1,23 +1,25 @@
 """One captured table's part of a commit: its changes, truncations and snapshots, as raw rows."""
 
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from datetime import datetime
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lakehouse.config.table import TableConfig
-from lakehouse.core.columns.raw import RAW_AS_OF, RAW_SNAPSHOT
+from lakehouse.core.columns.raw import RAW_AS_OF, RAW_DELETED, RAW_SNAPSHOT
 from lakehouse.core.streams import prefetch
 from lakehouse.errors import EmptyTableError
 from lakehouse.lake.lake import Lake
 from lakehouse.lake.log_record import Captured, LogRecord
 from lakehouse.lake.manifest import DataFile, fingerprint
-from lakehouse.pipeline.capture.replacing import compare
+from lakehouse.pipeline.capture.replacing import Replacement
 from lakehouse.pipeline.capture.unchanged import UnchangedValues
 from lakehouse.pipeline.extract.pending_rows import Batches, PendingTable
 from lakehouse.pipeline.schema_changes import notice_changes
+from lakehouse.pipeline.sweep.scratch import open_scratch
 from lakehouse.sources.capture.change_log import MOMENT, ChangeLog, as_changes
 
 REQUESTED = "it was asked for"
@@ -31,8 +33,10 @@ class TableChanges:
         """None before its first snapshot."""
         self._stored: list[DataFile] | None = None
         self._given: int | None = None
+        self._expires = False
+        """Whether the source deletes old rows by itself, and the options do not say to follow it."""
         self._unchanged = UnchangedValues(self._table, lake.store, self._files)
-        pending.complete = lambda batch: self._unchanged.fill(self._dated(batch))
+        pending.complete = self._complete
 
     @property
     def outdated(self) -> str:
@@ -47,7 +51,7 @@ class TableChanges:
     @property
     def _options(self) -> str:
         config = self._table.config
-        own = {"key", *type(config).model_fields.keys() - TableConfig.model_fields.keys()}
+        own = {"key", "deletes", *type(config).model_fields.keys() - TableConfig.model_fields.keys()}
         options = config.model_dump(mode="json", include=own, exclude_defaults=True)
         return fingerprint(options, self._table.source.config.types)
 
@@ -67,6 +71,7 @@ class TableChanges:
         signature = log.signature(self._table)
         if not self.known or self.outdated or signature != self.known.signature:
             notice_changes(self._table, self._lake, log.reader)  # It may refuse a renamed, masked column.
+        self._expires = not self._table.config.deletes and log.reader.expires_rows(self._table)
         if not self.is_followed:
             self.outdate("its options have changed")
         elif self.known and log.has_changed(self._table, self.known.signature, signature):
@@ -81,7 +86,7 @@ class TableChanges:
 
     def truncate(self, at: datetime) -> None:
         self._pending.flush()
-        with compare(self._table, self._lake, self._files(), ()) as difference:
+        with self._replacing(self._files(), ()) as difference:
             self._pending.files().extend(self._store(difference.gone(), at, deleted=True))
         self._note(emptied=self._commit)
 
@@ -95,22 +100,28 @@ class TableChanges:
             marked = (batch.append_column(RAW_SNAPSHOT, pa.repeat(True, len(batch))) for batch in read)
             files = self._store(marked, at, deleted=False)
         if any(file.rows for file in earlier):
-            with compare(table, self._lake, earlier, files) as difference:
-                is_empty = not any(file.rows for file in files)
-                if (
-                    is_empty
-                    and difference.has_gone
-                    and not (table.config.allow_empty or self.outdated == REQUESTED)
-                ):
+            with self._replacing(earlier, files) as difference:
+                may_be_empty = table.config.allow_empty or self.outdated == REQUESTED or self._expires
+                if difference.has_gone and not (may_be_empty or any(file.rows for file in files)):
                     raise EmptyTableError(
                         "Its new snapshot has no rows, so it keeps those it has. If they are really gone, "
                         f"run `lakehouse resync {table}`, or give it `allow_empty: true`."
                     )
                 # Deletions come first: a key that is only spelled differently must end up alive.
-                gone = self._store(difference.gone(), at, deleted=True)
+                gone = self._store(() if self._expires else difference.gone(), at, deleted=True)
                 files = gone + (files if difference.is_all_new else pending.store(difference.new()))
         pending.files().extend(files)
         self._note(signature=signature, options=self._options, outdated="")
+
+    @contextmanager
+    def _replacing(self, earlier: Sequence[DataFile], snapshot: Sequence[DataFile]) -> Iterator[Replacement]:
+        with open_scratch(self._table.source.project) as scratch:
+            yield Replacement(self._table, self._lake, scratch, earlier, snapshot)
+
+    def _complete(self, batch: pa.RecordBatch) -> Batches:
+        if self._expires:
+            batch = batch.filter(pc.invert(batch[RAW_DELETED]))
+        return self._unchanged.fill(self._dated(batch))
 
     def _store(self, rows: Batches, at: datetime, *, deleted: bool) -> tuple[DataFile, ...]:
         def dated() -> Iterator[pa.RecordBatch]:

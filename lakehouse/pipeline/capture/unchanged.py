@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from lakehouse.config.project import Table
-from lakehouse.core.columns.raw import RAW_AS_OF, RAW_DELETED, RAW_MOVE, RAW_UNCHANGED
+from lakehouse.core.columns.raw import RAW_AS_OF, RAW_DELETED, RAW_MOVE, RAW_SWEPT, RAW_UNCHANGED
 from lakehouse.core.streams import BATCH_BYTES
 from lakehouse.lake.manifest import DataFile
 from lakehouse.lake.store import Store
@@ -156,7 +156,7 @@ def _texts(keys: pa.RecordBatch) -> pa.Array:
 def _last_versions(parquet: pq.ParquetFile, sought: pa.RecordBatch) -> Iterator[tuple[int, dict[str, int]]]:
     """Each row group, newest first, with the last row of each key in it that may be among those sought."""
     key, schema = sought.schema.names, parquet.schema_arrow
-    if not {*key, RAW_AS_OF, RAW_DELETED} <= set(schema.names):
+    if RAW_SWEPT in schema.names or not {*key, RAW_AS_OF} <= set(schema.names):
         return
     leading = sought.column(0)
     is_alike = schema.field(key[0]).type == leading.type
@@ -173,7 +173,9 @@ def _last_versions(parquet: pq.ParquetFile, sought: pa.RecordBatch) -> Iterator[
             ):
                 continue
         for held in parquet.read_row_group(group, [*key, RAW_DELETED]).combine_chunks().to_batches():
-            is_live = pc.invert(held[RAW_DELETED])
+            is_live = (
+                pc.invert(held[RAW_DELETED]) if held.num_columns > len(key) else pa.repeat(True, len(held))
+            )
             rows = pc.indices_nonzero(
                 pc.and_(is_live, pc.is_in(held[key[0]], leading)) if is_alike else is_live
             )

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from lakehouse.config.project import Table
 from lakehouse.core.columns.limits import Limits
-from lakehouse.core.columns.raw import RAW_GONE, RAW_SWEPT
+from lakehouse.core.columns.raw import RAW_DELETED, RAW_GONE, RAW_SWEPT
 from lakehouse.core.redaction import redact
 from lakehouse.core.streams import prefetch
 from lakehouse.core.user_code import load_function
@@ -71,7 +71,7 @@ def is_current(clean: CleanManifest | None, raw: RawManifest, settings: str) -> 
     if clean is None or (raw.state == "sealed" and any(check.outcome == "waiting" for check in clean.checks)):
         return False
     held = clean.settings_version
-    if not raw.columns.keys() & {RAW_SWEPT, RAW_GONE}:
+    if not raw.columns.keys() & {RAW_SWEPT, RAW_GONE, RAW_DELETED}:
         held, settings = held.partition("+")[0], settings.partition("+")[0]
     return (clean.raw_version, held) == (raw.version, settings)
 

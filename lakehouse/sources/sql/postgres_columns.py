@@ -63,7 +63,9 @@ class PostgresColumn:
         if self._is_array:
             # The driver would flatten an array of several dimensions.
             is_nested = sa.func.array_ndims(value) > 1
-            flat = value if self._is_native else _as_text(value, base, is_array=True)
+            # It also refuses one such as `[5:6]={1,2}`, which a slice numbers from 1.
+            whole = sa.UnaryExpression[Any](value, modifier=sa.sql.operators.custom_op("[:]"))
+            flat = whole if self._is_native else _as_text(whole, base, is_array=True)
             nested = sa.cast(sa.func.to_json(value), sa.Text)
             self.expressions = [sa.case((is_nested, None), else_=flat), sa.case((is_nested, nested))]
         elif base in _RANGED and not column.as_text:

@@ -38,6 +38,8 @@ class Ranking:
         self.altered_columns = len(alterations.columns) if alterations else 0
         in_order = not self._cursor or (self._is_dated_by_cursor and not self.table.is_full)
         self._ranks_by_date = self.table.load is LoadMode.SCD2 and in_order
+        # Without a cursor or dates, the place in the lake decides as it is.
+        self._ranks_by_as_of = self.has_as_of and bool(self.table.config.cursor or self._ranks_by_date)
 
     @property
     def follows_dates(self) -> bool:
@@ -78,7 +80,7 @@ class Ranking:
 
     def _window(self, *, within: str = "", newest_first: bool = False, frame: str = "") -> str:
         order = ["_ds"] if self.table.is_full else []
-        if self.has_as_of:
+        if self._ranks_by_as_of:
             order += ["_since", "CASE WHEN _as_of IS NULL THEN 1 ELSE 0 END"]
         if self._ranks_by_date:
             order.append("_valid_from")
@@ -93,8 +95,8 @@ class Ranking:
         """A query that adds to each version its place, `_goes_to`, and for `scd2`, `_starts` and `_ends`."""
         is_newest = f"ROW_NUMBER() {self._window(newest_first=True)} = 1"
         is_shown, dates = "_counts AND NOT _deleted", ""
-        origin = self._with_since(versions) if self.has_as_of else str(versions)
-        if self.table.load is LoadMode.MERGE and self.has_as_of:
+        origin = self._with_since(versions) if self._ranks_by_as_of else str(versions)
+        if self.table.load is LoadMode.MERGE and self._ranks_by_as_of:
             # The last row with `_as_of` stays at hand, since it decides against days that are loaded later.
             is_last = f"_row_id = MAX(_since) {self._window(frame=_LATER)}"
             ranked = f"SELECT *, {is_newest} AS _shows, {is_newest} OR {is_last} AS _counts FROM {origin}"
