@@ -45,7 +45,9 @@ REMOVALS = {
         pipeline/repair/rebuild.py:build_on_raw orchestration/run_history.py:delete_erased_runs
         orchestration/compat.py:delete_output
     """,
-    "A published revision has every one of its rows": "pipeline/clean/revisions.py:_drop",
+    "A published revision has every one of its rows": """
+        pipeline/clean/revisions.py:_drop lake/raw_day.py:_keep
+    """,
     "The user has asked for other columns, and a rebuild has left these empty": """
         destinations/sql/warehouse.py:drop_columns destinations/sql/engines/engine.py:drop_column
     """,

@@ -84,7 +84,7 @@ class TableConfig(Model):
     decimal: Literal[".", ","] | None = None
     """The decimal mark in text, where no other value shows what `1,234` means."""
     schema_changes: Literal["evolve", "freeze"] = Field("evolve", alias="schema")
-    """Whether a new field becomes a column, or stops the day."""
+    """Whether a new field, or any change of a database's columns, is followed or stops the day."""
     max_rejected: Share = 0.05
     """A day fails when more than this share of its rows, and more than 10, are rejected."""
     checks: tuple[CheckConfig, ...] = ()

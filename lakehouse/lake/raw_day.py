@@ -25,7 +25,7 @@ from lakehouse.lake.manifest import (
 )
 from lakehouse.lake.orphans import describe_columns, describe_files, describe_inputs
 from lakehouse.lake.partition import Partition
-from lakehouse.lake.store import Store
+from lakehouse.lake.store import Store, lost_race
 
 _VERSIONS_KEPT = 64
 
@@ -176,3 +176,6 @@ class RawDay(Partition[RawManifest]):
         for file, copy in zip(manifest.files, copies, strict=True):
             self.store.copy(file.key, copy.key)
         self.store.swap(key, kept.to_bytes(), earlier.tag if earlier else None)
+        if not {copy.key for copy in copies} <= self.store.sizes(folder).keys():
+            self.store.delete([key])  # Another run has superseded this revision, and dropped it as redundant.
+            raise lost_race(key)

@@ -127,8 +127,10 @@ class TableRecord:
             self._write(unreported="")
         return change
 
-    def finish_fill(self) -> None:
-        self._write(needs_fill=False)
+    def finish_fill(self, columns: dict[str, str] | None) -> None:
+        """The old rows have these columns. Another run may have noticed a further change meanwhile."""
+        if columns == self.source_columns:
+            self._write(needs_fill=False)
 
     def replace(self, tables: tuple[FlatTable, ...], **changes: object) -> None:
         """Unlike `save`, this may narrow, rename and drop columns."""

@@ -48,6 +48,7 @@ def notice_changes(table: Table[Any], lake: Lake, reader: Reader, *, accept: boo
         if before is None or list(seen.items()) != list(before.items()):
             record.follow_source(seen, record.tables)
         return
+    change.refuse_lost_roles()
     policy = PolicyFile(lake.store, table)
     if not accept:
         if before is not None:  # Otherwise these changes may have been accepted long ago.
@@ -64,6 +65,22 @@ def notice_changes(table: Table[Any], lake: Lake, reader: Reader, *, accept: boo
     record.follow_source(
         seen, change.tables(), message, needs_rebuild=change.needs_rebuild, needs_fill=needs_fill
     )
+
+
+def names_new_column(table: Table[Any], lake: Lake) -> bool:
+    """Whether the key or cursor is no column on record. If it was renamed, no day can be cleaned as it is."""
+    options, columns = table.config, lake.record(table).source_columns
+    if not columns or options.transform:
+        return False
+    roles = filter(None, (*options.key, options.cursor))
+    return not all(any(_is_named(table, name, [role]) for name in columns) for role in roles)
+
+
+def _is_named(table: Table[Any], name: str, references: list[str]) -> bool:
+    """As the source spells it, or by its `rename`."""
+    named = set(map(folded_reference, references))
+    olds = [old for old, new in table.config.rename.items() if folded_reference(new) in named]
+    return any(refers_to(each, (name,)) for each in (*references, *olds))
 
 
 def recorded_fields(table: Table[Any], lake: Lake) -> set[str]:
@@ -130,7 +147,7 @@ class _Change:
 
     def _takes_name(self, new: str, old: str) -> bool:
         """As `customer_id` does from `CustomerID`."""
-        return column_name(new) == column_name(old) or self._is_named(new, [column_name(old)])
+        return column_name(new) == column_name(old) or _is_named(self.table, new, [column_name(old)])
 
     def descriptions(self) -> Iterator[str]:
         yield from (f"`{new}` has taken the place of `{old}`" for old, new in self.renamed.items())
@@ -138,21 +155,30 @@ class _Change:
         yield from (f"`{name}` is dropped" for name in self.dropped if name not in self.renamed)
         yield from (f"`{name}` was {self.before[name]} and is now {self.now[name]}" for name in self.retyped)
 
+    def refuse_lost_roles(self) -> None:
+        """A renamed key keeps its history only if the change is recorded once the options name it."""
+        options = self.table.config
+        for role, references in (("key", list(options.key)), ("deleted", [options.deleted or ""])):
+            for name in (name for name in self.dropped if _is_named(self.table, name, references)):
+                if not (options.transform or self._rewrites.get(name)):
+                    renamed = (
+                        f" If it is now `{self.renamed[name]}`, write that." if name in self.renamed else ""
+                    )
+                    raise DataError(
+                        f"The source no longer has `{name}`, which is named as `{role}`.{renamed}"
+                    )
+
     def refuse_if_frozen(self, description: str) -> None:
         options = self.table.config
         declared = [*options.columns, *options.json_fields]
-        unlisted = [name for name in (*self.added, *self.retyped) if not self._is_named(name, declared)]
+        unlisted = [
+            name for name in (*self.added, *self.retyped) if not _is_named(self.table, name, declared)
+        ]
         if options.schema_changes == "freeze" and (unlisted or self.dropped):
             raise DataError(
                 f"The schema is frozen, and the source's columns have changed: {description}. List them "
                 f"under `columns:` or `drop:`, or follow the source with `lakehouse resync {self.table}`."
             )
-
-    def _is_named(self, name: str, references: list[str]) -> bool:
-        """As the source spells it, or by its `rename`."""
-        named = set(map(folded_reference, references))
-        olds = [old for old, new in self.table.config.rename.items() if folded_reference(new) in named]
-        return any(refers_to(each, (name,)) for each in (*references, *olds))
 
     @cached_property
     def _rewrites(self) -> dict[str, str | None]:
@@ -163,7 +189,7 @@ class _Change:
         found: dict[str, str | None] = {
             old: new
             for old, new in self.renamed.items()
-            if self._is_named(new, roles) or self._takes_name(new, old)
+            if _is_named(self.table, new, roles) or self._takes_name(new, old)
         }
         keeps_rows = table.load is LoadMode.SCD0 or not (_is_refilled(table) or table.load is LoadMode.SCD2)
         if keeps_rows and not self.added:  # Beside a new column, these may be its only values.

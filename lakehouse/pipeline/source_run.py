@@ -30,7 +30,7 @@ from lakehouse.pipeline.loading import Loader
 from lakehouse.pipeline.new_tables import new_table_warnings
 from lakehouse.pipeline.outcomes import Checked, Cleaned, Extracted, Failed, Layer, Outcome, Warned
 from lakehouse.pipeline.repair.automatic import AutomaticRepairs
-from lakehouse.pipeline.schema_changes import notice_changes, notice_fields, recorded_fields
+from lakehouse.pipeline.schema_changes import names_new_column, notice_changes, notice_fields, recorded_fields
 from lakehouse.privacy import audit
 from lakehouse.sources.reader import open_reader
 
@@ -153,7 +153,7 @@ class SourceRun:
             if (
                 Layer.RAW in layers
                 and table not in self._described
-                and self._asks_source(table, day, options)
+                and (self._asks_source(table, day, options) or names_new_column(table, self._lake))
             ):
                 notice_changes(table, self._lake, self._reader)
                 self._described.add(table)

@@ -10,6 +10,7 @@ from lakehouse.core.columns.types import JSON, TEXT
 from lakehouse.lake.lake import Lake
 from lakehouse.privacy.masking import Masker
 from lakehouse.privacy.rewriting import delete_originals, stored_originals, stored_revisions
+from lakehouse.transform.unpacking import with_present_names
 
 
 def remask_raw(table: Table[Any], lake: Lake) -> list[str]:
@@ -18,9 +19,12 @@ def remask_raw(table: Table[Any], lake: Lake) -> list[str]:
         return []
     masker = Masker(table, lake.store)
     delete_originals(table, lake, stored_originals(table, lake))
+    read_as = alterations.read_as if (alterations := lake.record(table).alterations) else {}
     for revision in stored_revisions(table, lake):
         inputs = [each.model_copy(update={"original": None}) for each in revision.manifest.inputs]
-        revision.rewrite(revision.files, lambda batch, _: masker.apply(batch), inputs)
+        revision.rewrite(
+            revision.files, lambda batch, _: masker.apply(with_present_names(batch, read_as)), inputs
+        )
     record = lake.record(table)
     record.save(tuple(_retyped(record.tables, MaskScope.of_row(table.config.mask, table.config.rename))))
     return masker.warnings()

@@ -15,7 +15,6 @@ from lakehouse.config.table import LoadMode
 from lakehouse.core.columns import names, types
 from lakehouse.core.columns.limits import Limits
 from lakehouse.core.columns.raw import (
-    BOOKKEEPING,
     MESSAGE_COLUMNS,
     RAW_AS_OF,
     RAW_DELETED,
@@ -33,7 +32,7 @@ from lakehouse.transform.hashing import numeric_keys, row_hashes
 from lakehouse.transform.row_validation import RowValidation, validate_rows
 from lakehouse.transform.schema_registry import RegisteredTable, SchemaRegistry
 from lakehouse.transform.typed_field import TypedField
-from lakehouse.transform.unpacking import Unpacked, Unpacker
+from lakehouse.transform.unpacking import Unpacked, Unpacker, with_present_names
 from lakehouse.transform.values import Mask, Positions, Values, matching, merged_text, only, present
 
 _ROW_IDS_A_DAY = 10**12
@@ -116,6 +115,11 @@ class Cleaner:
         return found if found and found.type else None
 
     def clean(self, batch: pa.RecordBatch) -> CleanBatch:
+        if alterations := self.schema_registry.alterations:
+            batch = with_present_names(batch, alterations.read_as)
+            if self.table.config.deletes != "keep":
+                left_out = [name for name in batch.schema.names if not alterations.read_as.get(name, name)]
+                batch = batch.drop_columns(left_out)
         unpacked = self._unpacker.unpack(batch)
         self.schema_registry.register(unpacked.tables)
         id_types.note_types(self.schema_registry, unpacked)
@@ -162,13 +166,7 @@ class Cleaner:
             top[names.FILE] = batch.column(RAW_FILE).cast(pa.string()).filter(accepted)
         if self.table.load is LoadMode.SCD2:
             cursor = self.cursor.name if self.cursor else None
-            raw = pa.schema(
-                [
-                    *self._unpacker.data(batch).schema,
-                    *(each for each in batch.schema if each.name in BOOKKEEPING),
-                ]
-            )
-            top[names.ROW_HASH] = row_hashes(flat_tables, arrays, cursor, raw)
+            top[names.ROW_HASH] = row_hashes(flat_tables, arrays, cursor, batch.schema)
         batches = {
             flat.name: _assemble(self.columns(flat), arrays[flat.name])
             for flat in flat_tables

@@ -146,12 +146,11 @@ def _restore_time_tags(top: FlatRows, data: pa.RecordBatch) -> None:
 
 
 def with_present_names(batch: pa.RecordBatch, read_as: Mapping[str, str | None]) -> pa.RecordBatch:
-    """Renames or leaves out the columns that the source has renamed or dropped since the rows were stored."""
+    """Renames the columns that the source has renamed since the rows were stored."""
     for old, new in read_as.items():
-        if old in (names := batch.schema.names) and new not in names:
+        if new and old in (names := batch.schema.names) and new not in names:
             at = names.index(old)
-            renamed = batch.field(at).with_name(new or old)
-            batch = batch.set_column(at, renamed, batch.column(at)) if new else batch.remove_column(at)
+            batch = batch.set_column(at, batch.field(at).with_name(new), batch.column(at))
     return batch
 
 

@@ -17,6 +17,7 @@ from lakehouse.lake.log_record import Captured, LogRecord
 from lakehouse.lake.manifest import DataFile, fingerprint
 from lakehouse.pipeline.capture.replacing import Replacement
 from lakehouse.pipeline.capture.unchanged import UnchangedValues
+from lakehouse.pipeline.dropped_columns import with_dropped_columns
 from lakehouse.pipeline.extract.pending_rows import Batches, PendingTable
 from lakehouse.pipeline.schema_changes import notice_changes
 from lakehouse.pipeline.sweep.scratch import open_scratch
@@ -96,7 +97,7 @@ class TableChanges:
         signature, earlier = log.signature(table), self._files()
         notice_changes(table, self._lake, log.reader)
         rows = pending.privacy_filter.apply(log.reader.read(table, table.source.window(at.date())))
-        with closing(prefetch(rows)) as read:
+        with closing(prefetch(with_dropped_columns(rows, table, self._lake, lambda: earlier))) as read:
             marked = (batch.append_column(RAW_SNAPSHOT, pa.repeat(True, len(batch))) for batch in read)
             files = self._store(marked, at, deleted=False)
         if any(file.rows for file in earlier):

@@ -16,6 +16,7 @@ from lakehouse.core.streams import prefetch, rebatch
 from lakehouse.lake.lake import Lake
 from lakehouse.lake.manifest import DataFile, RawManifest
 from lakehouse.lake.raw_day import RawDay
+from lakehouse.pipeline.dropped_columns import with_dropped_columns
 from lakehouse.privacy.privacy_filter import PrivacyFilter
 from lakehouse.sources.reader import Reader, read_day
 
@@ -46,7 +47,16 @@ class Extractor(ABC):
 
     def read(self, raw: RawDay) -> Iterator[pa.RecordBatch]:
         """The source's rows as raw may hold them: masked, and without those that were erased."""
-        return self.privacy_filter.apply(read_day(self.reader, raw))
+
+        def earlier() -> tuple[DataFile, ...]:
+            """Each copy of a whole table hands the values on to the next."""
+            raws = self.lake.raw_days(self.table) if self.table.is_full and not raw.files else {}
+            return next(
+                (raws[day].files for day in reversed(raws) if day < raw.day and raws[day].files), raw.files
+            )
+
+        rows = self.privacy_filter.apply(read_day(self.reader, raw))
+        return with_dropped_columns(rows, self.table, self.lake, earlier)
 
     @abstractmethod
     def extract(self, raw: RawDay, listener: BatchListener) -> RawManifest:

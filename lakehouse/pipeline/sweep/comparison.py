@@ -237,27 +237,31 @@ class Comparison:
             f"ours.{name} IS NOT DISTINCT FROM theirs.{name}" for name in [*reducer.key, CURSOR]
         )
         own = f"{version}, digest"
+        twin = "row_number() OVER (PARTITION BY unaltered ORDER BY is_gone, _row_id) AS twin"
         self.scratch.rows(
             f"""CREATE TABLE numbered AS SELECT *, {nth} FROM lake;
             CREATE TABLE wanted AS SELECT *, {nth} FROM source;
-            CREATE TABLE missing AS SELECT *, count(*) OVER (PARTITION BY {version}) AS alike
+            CREATE TABLE missing AS SELECT *, count(*) OVER (PARTITION BY {version}) AS alike, {twin}
                 FROM wanted ANTI JOIN numbered USING (digest, nth{by_day});
-            CREATE TABLE surplus AS SELECT *, count(*) OVER (PARTITION BY {version}) AS alike
+            CREATE TABLE surplus AS SELECT *, count(*) OVER (PARTITION BY {version}) AS alike, {twin}
                 FROM numbered ANTI JOIN wanted USING (digest, nth{by_day})"""
         )
         # Without a key, as many rows of one cursor on either side are taken for the same rows.
         is_pair = same_version + ("" if reducer.key else " AND ours.alike = theirs.alike")
+        is_filled = "ours.unaltered = theirs.unaltered AND ours.twin = theirs.twin"
         successors = "source" if reducer.key else "missing"
         return f"""
             SELECT {own}, _row_id AS position, _ds AS day, NULL::BIGINT AS stored_id,
                 NULL::DATE AS stored_day, cursor AS stored_cursor, _as_of AS stored_as_of,
-                if(EXISTS (FROM surplus AS theirs WHERE {is_pair}), 'changed', 'missed') AS kind,
+                if(EXISTS (FROM surplus AS theirs WHERE {is_pair})
+                    OR EXISTS (FROM surplus AS theirs WHERE {is_filled}), 'changed', 'missed') AS kind,
                 TRUE AS is_ahead
             FROM missing AS ours
             UNION ALL
             SELECT * FROM (SELECT {own}, NULL, _ds, _row_id, _ds, cursor, _as_of, CASE
                 WHEN (is_gone OR _as_of IS NOT NULL) AND digest IN (SELECT digest FROM source) THEN 'recent'
                 WHEN EXISTS (FROM {successors} AS theirs WHERE {is_pair}) THEN 'changed'
+                WHEN EXISTS (FROM missing AS theirs WHERE {is_filled}) THEN 'changed'
                 WHEN {self.removes} AND NOT EXISTS (FROM source WHERE {same_key("source", "ours")})
                     THEN 'deleted'
                 END AS kind, FALSE

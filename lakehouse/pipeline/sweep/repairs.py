@@ -14,6 +14,7 @@ from lakehouse.core.columns.raw import RAW_GONE
 from lakehouse.lake.lake import Lake
 from lakehouse.lake.manifest import DataFile
 from lakehouse.lake.raw_day import RawDay
+from lakehouse.pipeline.dropped_columns import with_dropped_columns
 from lakehouse.pipeline.extract.extractor import store_batches
 from lakehouse.pipeline.sweep.comparison import Comparison
 from lakehouse.pipeline.sweep.repair_files import revise_day
@@ -68,9 +69,10 @@ class Repairs:
             self._scratch.spill("since", rows.reducer.schema, rows.read(with_values=False))
             same_key = comparison.reducer.same_key("since", "differences")
             self._scratch.rows(f"DELETE FROM differences USING since WHERE {condition} AND {same_key}")
-        return raw.files + store_batches(
-            raw, chain(comparison.tombstones(condition), comparison.rows(condition))
+        found = with_dropped_columns(
+            comparison.rows(condition), self._table, self._lake, lambda: comparison.stored.files
         )
+        return raw.files + store_batches(raw, chain(comparison.tombstones(condition), found))
 
     def _with_rows(self, raw: RawDay) -> tuple[DataFile, ...]:
         comparison, condition = self._comparison, f"filed = '{raw.day}'"
@@ -78,10 +80,11 @@ class Repairs:
             self._scratch.rows(f"DELETE FROM differences WHERE {condition}")
             return raw.files
         # `_raw_as_of` keeps a row whose own day has not come from being lost when this one is read again.
-        added = chain(
+        found = chain(
             comparison.rows(f"{condition} AND day = filed", with_as_of=False),
             comparison.rows(f"{condition} AND day IS DISTINCT FROM filed"),
         )
+        added = with_dropped_columns(found, self._table, self._lake, lambda: raw.files)
         return (*chain.from_iterable(map(partial(self._marked, raw), raw.files)), *store_batches(raw, added))
 
     def _marked(self, raw: RawDay, file: DataFile) -> tuple[DataFile, ...]:

@@ -40,7 +40,12 @@ class RowReducer:
     def __init__(self, table: Table[Any], lake: Lake, scratch: Scratch) -> None:
         self._table, self._scratch = table, scratch
         self._limits = open_warehouse(table.source.project, lake).limits
-        self._schema_registry = SchemaRegistry(table, lake.record(table).tables, self._limits)
+        record = lake.record(table)
+        self._schema_registry = SchemaRegistry(table, record.tables, self._limits)
+        altered = record.alterations.columns if record.alterations and record.needs_fill else ()
+        self._unaltered = (
+            set(record.source_columns or ()) - set(altered) if altered and not table.config.key else None
+        )
         self._unpacker = Unpacker(table, self._schema_registry)
         key = [*table.config.key, *(each.name for each in id_types.type_fields(self._schema_registry))]
         self.key = [f"k{index}" for index in range(len(key))]
@@ -52,7 +57,7 @@ class RowReducer:
                 *((name, _arrow_type(self.fields.get(name))) for name in self._references),
                 *((names.ROW_ID, pa.int64()), (names.DS, pa.date32()), (names.AS_OF, MOMENT)),
                 *((names.DELETED, pa.bool_()), ("is_gone", pa.bool_())),
-                *(("digest", pa.uint64()), ("checksum", pa.int64())),
+                *(("digest", pa.uint64()), ("unaltered", pa.uint64()), ("checksum", pa.int64())),
             ]
         )
         self.only_columns: Collection[str] | None = None
@@ -111,7 +116,9 @@ class RowReducer:
         if RAW_AS_OF in raw.schema.names:
             columns[names.AS_OF] = raw[RAW_AS_OF].cast(MOMENT)
         if with_values and not unpacked.is_swept:
-            columns["digest"] = only(self._digests(raw, unpacked), ~is_tombstone)
+            columns["digest"] = only(self._digests(raw, unpacked, self.only_columns), ~is_tombstone)
+            if self._unaltered:  # Without a key, only these show which row a filled one stands for.
+                columns["unaltered"] = self._digests(raw, unpacked, self._unaltered)
         columns |= given
         batch = pa.record_batch(
             [
@@ -143,7 +150,7 @@ class RowReducer:
         # Or else the tombstone of `'a'` would delete `'a '` too.
         return pc.utf8_rtrim(array, " ") if self._limits.ignores_trailing_blanks else array
 
-    def _digests(self, raw: pa.RecordBatch, unpacked: Unpacked) -> pa.Array:
+    def _digests(self, raw: pa.RecordBatch, unpacked: Unpacked, chosen: Collection[str] | None) -> pa.Array:
         """Of the row before any `transform`, which may read the clock, and without what `drop` leaves out."""
         config, data = self._table.config, self._unpacker.data(raw)
         if config.transform or (documents_of(data) is not None and not config.drop):
@@ -151,11 +158,9 @@ class RowReducer:
             top, *children = flatten(data.to_struct_array(), rules, types.TEXT)
         else:
             top, *children = unpacked.tables
-        if self.only_columns is not None:
-            top = replace(
-                top, fields={at: each for at, each in top.fields.items() if at[0] in self.only_columns}
-            )
-            children = [child for child in children if child.path[0] in self.only_columns]
+        if chosen is not None:
+            top = replace(top, fields={at: each for at, each in top.fields.items() if at[0] in chosen})
+            children = [child for child in children if child.path[0] in chosen]
         parts = self._texts(top) | ({RAW_BYTES: raw[RAW_BYTES]} if RAW_BYTES in raw.schema.names else {})
         for child in children:
             places = {"": pa.array(child.indexes())}

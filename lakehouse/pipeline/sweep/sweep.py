@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from lakehouse.config.project import Table
+from lakehouse.config.table import LoadMode
 from lakehouse.core.redaction import explain
 from lakehouse.destinations.sql.warehouse import open_warehouse
 from lakehouse.errors import DataError, PermanentError
@@ -18,6 +19,7 @@ from lakehouse.pipeline.isolation import run_tables
 from lakehouse.pipeline.outcomes import Checked, Failed, Layer, Outcome, Swept
 from lakehouse.pipeline.repair.losses import refuse_losses
 from lakehouse.pipeline.repair.wrong_clock import MistimedDays
+from lakehouse.pipeline.schema_changes import notice_changes
 from lakehouse.pipeline.state import day_states
 from lakehouse.pipeline.survey import Survey
 from lakehouse.pipeline.sweep.checksums import ChecksumComparison
@@ -44,8 +46,12 @@ def sweep_due(tables: Sequence[Table[Any]], load_id: str, resync: Resync | None 
     with closing(open_reader(source)) as reader:
         for table in tables:
             try:
-                if resync or SweepRecord(table, lake, lake.raw_days(table)).is_due(
-                    partial(_has_checksums, reader, table)
+                if (
+                    resync
+                    or lake.record(table).needs_fill
+                    or SweepRecord(table, lake, lake.raw_days(table)).is_due(
+                        partial(_has_checksums, reader, table)
+                    )
                 ):
                     done.append(
                         repair(table, lake, reader, force=bool(resync and resync.force), resync=bool(resync))
@@ -108,14 +114,21 @@ def repair(
     def attempt() -> Swept:
         lake.raw(table, table.source.start_date)  # Notes the erasures that the rows will have been through.
         raws = lake.raw_days(table)
+        if raws:
+            notice_changes(table, lake, reader)
+        record = lake.record(table)
         rows = sum(raw.rows for raw in raws.values())
-        if not raws or (rows and not any(flat.columns for flat in lake.record(table).tables)):
+        if not raws or (rows and not any(flat.columns for flat in record.tables)):
             return Swept(table)  # Until a day has passed, the key has no type.
         with open_scratch(table.source.project) as scratch:
-            comparison = Comparison(
-                table, lake, scratch, raws, removes=removes(table, reader), every_row=every_row
+            # Even a null has to be stored, or `scd2` would take the column's first value for its filling.
+            restates = every_row or (
+                record.needs_fill and table.load is LoadMode.SCD2 and bool(record.alterations)
             )
-            is_large = rows >= _LEAST_ROWS_FOR_CHECKSUMS and not (resync or every_row)
+            comparison = Comparison(
+                table, lake, scratch, raws, removes=removes(table, reader), every_row=restates
+            )
+            is_large = rows >= _LEAST_ROWS_FOR_CHECKSUMS and not (resync or every_row or record.needs_fill)
             checksums = reader.checksums(table) if is_large else None
             by_checksums = checksums and ChecksumComparison(comparison, lake, checksums)
             with reader.snapshot():
@@ -134,6 +147,9 @@ def repair(
             days = Repairs(comparison, lake).store()
             found = comparison.counts()
         SweepRecord(table, lake, raws).save(comparison.began, live + found[Kind.MISSED] - found[Kind.DELETED])
+        if record.needs_fill:
+            found[Kind.CHANGED] = 0  # That is no fault of the cursor.
+            despite_races(lambda: lake.record(table).finish_fill(record.source_columns))
         kinds = (Kind.MISSED, Kind.CHANGED, Kind.RESTORED, Kind.DELETED)
         return Swept(table, live, tuple(days), **{kind.value: found[kind] for kind in kinds})
 

@@ -9,7 +9,7 @@ def padded(row_hash: str, parts: int) -> str:
     return f"RPAD({row_hash}, {BASE_WIDTH + parts * _PART_WIDTH}, '{BLANK}')"
 
 
-def differences(now: str, was: str, same_cursor: str, parts: int) -> tuple[str, list[str]]:
+def is_amendment(now: str, was: str, same_cursor: str, parts: int) -> str:
     """A condition on two padded hashes: that only the schema has changed.
 
     After an update, which a log or the cursor shows, a value in a new column may be the application's.
@@ -25,4 +25,4 @@ def differences(now: str, was: str, same_cursor: str, parts: int) -> tuple[str, 
         is_untouched = f"{same_cursor} AND SUBSTRING({now}, {mark}, 1) <> '{LOGGED}'"
         is_filled = f"{is_untouched} AND NOT {same(start, TYPE_WIDTH)}"
         conditions.append(f"({is_absent} OR {same(mark + 1, VALUE_WIDTH)} OR ({is_filled}))")
-    return " AND ".join(conditions), conditions
+    return " AND ".join(conditions)

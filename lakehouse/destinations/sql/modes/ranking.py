@@ -11,7 +11,7 @@ from lakehouse.config.project import Table
 from lakehouse.config.table import LoadMode
 from lakehouse.core.columns.types import TEXT, TIMESTAMPTZ
 from lakehouse.destinations.sql.engines.engine import Engine
-from lakehouse.destinations.sql.modes.amendments import differences, padded
+from lakehouse.destinations.sql.modes.amendments import is_amendment, padded
 from lakehouse.destinations.sql.relations import Relation, listed, quote
 from lakehouse.destinations.sql.target_tables import Place, TargetTables
 
@@ -141,8 +141,10 @@ class Ranking:
         first = "" if self.follows_dates else "deleted"
         before = f"COALESCE(LAG({content}) {self._window(within=lasts)}, '{first}')"
         if self.altered_columns:
-            cursor = quote(self._cursor) if self._cursor and not self.table.is_full else "0"
-            same_cursor = f"COALESCE({cursor} = LAG({cursor}) {self._window(within=lasts)}, TRUE)"
+            same_cursor = "TRUE"
+            if self._cursor and not self.table.is_full:
+                cursor = quote(self._cursor)
+                same_cursor = f"COALESCE({cursor} = LAG({cursor}) {self._window(within=lasts)}, TRUE)"
             return self._amended(
                 f"SELECT *, {lasts or 'TRUE'} AND {content} <> {before} AS _differs, "
                 f"{padded(content, self.altered_columns)} AS _now, "
@@ -156,20 +158,19 @@ class Ranking:
 
     def _amended(self, compared: str) -> str:
         """A version that differs only by a change of schema takes over the period of the one before."""
-        amends, _ = differences("_now", "_was", "_same_cursor", self.altered_columns)
+        amends = is_amendment("_now", "_was", "_same_cursor", self.altered_columns)
         changes = f"SELECT *, _differs AS _counts, {amends} AS _amends FROM ({compared}) AS compared"
         own_start = self._start("CASE WHEN NOT _amends THEN _valid_from END")
         dated = (
             f"SELECT *, CASE WHEN NOT _amends THEN {own_start} END AS _own_start FROM ({changes}) AS changes"
         )
         start = f"MAX(_own_start) {self._window(within='_counts', frame=_EARLIER)}"
-        started, following = (
-            f"SELECT *, {start} AS _starts FROM ({dated}) AS dated",
-            self._window(within="_counts"),
-        )
+        started = f"SELECT *, {start} AS _starts FROM ({dated}) AS dated"
+        following = self._window(within="_counts")
         return (
             f"SELECT *, LEAD(_starts) {following} AS _ends, "
-            f"COALESCE(LEAD(_amends) {following}, FALSE) AS _is_amended FROM ({started}) AS started"
+            f"COALESCE(LEAD(CASE WHEN _amends THEN 1 END) {following}, 0) = 1 AS _is_amended "
+            f"FROM ({started}) AS started"
         )
 
     def _start(self, date: str) -> str:
