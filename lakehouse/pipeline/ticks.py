@@ -21,9 +21,7 @@ def has_ticks(table: Table[Any]) -> bool:
     config = table.config
     is_by_cursor = config.capture is Capture.WINDOW and bool(config.cursor) and not table.is_full
     return config.capture is Capture.LOG or (
-        is_by_cursor
-        and (table.source.config.has_typed_keys or table.source.config.holds_bson)
-        and not config.asks_for_a_day
+        is_by_cursor and table.source.config.has_cursor_ranges and not config.asks_for_a_day
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from datetime import date, datetime
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import pyarrow as pa
 
@@ -128,6 +128,14 @@ class WindowReader(Reader):
         It shows how far the source's clock has got. For cursors that have a zone, `now` will do.
         """
         return now
+
+    def cursor_numbers(self, table: Table[Any]) -> Literal["rising", "epoch"] | None:
+        """What the cursor seems to count, if it cuts the table into days and holds numbers."""
+        return None
+
+    def greatest_number(self, table: Table[Any]) -> int | None:
+        """Of such a cursor. None without rows."""
+        return None
 
     def is_cut_by_cursor(self, table: Table[Any]) -> bool:
         """Whether the cursor alone gives a row its day, so that the first day holds all earlier rows."""

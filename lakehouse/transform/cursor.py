@@ -66,6 +66,11 @@ class FieldReader:
         moments = self._cursor.try_cast(cursor).array
         return pc.coalesce(moments, epoch_moments(merged_text(cursor))) if moments.null_count else moments
 
+    def numbers(self, batch: pa.RecordBatch) -> pa.Array:
+        """Null where a row's cursor is no whole number."""
+        (cursor,) = self._read(batch, [str(self.table.config.cursor)])
+        return matching(merged_text(cursor), r"-?(\d{1,18}|[1-8]\d{18})").cast(pa.int64())
+
     def versions(self, batch: pa.RecordBatch) -> Identities:
         """Equal for rows with the same key and cursor."""
         references = [*self.table.config.key, str(self.table.config.cursor)]

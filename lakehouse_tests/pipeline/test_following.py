@@ -100,7 +100,7 @@ def test_the_command_follows_a_log_through_restarts_of_either_side(tmp_path, pos
 @pytest.mark.server
 def test_a_source_that_is_down_holds_back_no_other_and_catches_up(shop, monkeypatch):
     set_time(monkeypatch, f"{D1} 12:00")
-    shop.source("shop", type="sql", url="sqlite:///shop.db", poll="0.1s", tables={"orders": {"cursor": "at"}})
+    shop.source("shop", type="sql", url="sqlite:///shop.db", poll="0.1s", tables={"orders": {"cursor": "id"}})
     with closing(kafka.Cluster(1)) as cluster:
         cluster.create("t")
         shop.source("k", type="kafka", url=cluster.url, timeout="1s", poll="0.1s", tables=["t"])
@@ -109,7 +109,7 @@ def test_a_source_that_is_down_holds_back_no_other_and_catches_up(shop, monkeypa
             wait_until(lambda: ids(shop, "k.t") == [1])
             cluster.set_up(False)
             wait_until(lambda: any("Cannot read the topic" in line for line in said))
-            shop.put(1, "new", f"{D1} 11:00")
+            shop.put(1, "new", D1)
             wait_until(lambda: ids(shop, "shop.orders") == [1])
             cluster.set_up(True)
             cluster.send("t", {"id": 2})
@@ -119,7 +119,7 @@ def test_a_source_that_is_down_holds_back_no_other_and_catches_up(shop, monkeypa
 
 def test_midnight_seals_a_day_and_a_failure_is_reported_until_it_is_mended(shop, monkeypatch):
     positive = {"type": "expect_column_values_to_be_between", "column": "id", "min_value": 0}
-    tables = {"orders": {"cursor": "at", "checks": [positive]}}
+    tables = {"orders": {"cursor": "at", "sweep": False, "checks": [positive]}}
     options = {"url": "sqlite:///shop.db", "cursor_timezone": "UTC", "lookback": 0, "poll": "0.1s"}
     shop.source("shop", type="sql", **options, tables=tables)
     set_time(monkeypatch, f"{D1} 23:59")
@@ -138,13 +138,13 @@ def test_midnight_seals_a_day_and_a_failure_is_reported_until_it_is_mended(shop,
     assert shop.states() == {D1: ("sealed", "loaded"), D2: ("open", "loaded")}
 
 
-@pytest.mark.parametrize("table", [{"cursor": "at"}, {"cursor": "at", "key": "id"}])
+@pytest.mark.parametrize("table", [{"cursor": "at"}, {"cursor": "at", "key": "id"}, {"cursor": "id"}])
 def test_a_tick_reads_only_the_newest_rows_and_misses_none_that_commit_a_little_late(
     shop, monkeypatch, table
 ):
     monkeypatch.setattr("lakehouse.pipeline.extract.recent_rows.OVERLAP_NUMBERS", 3)
     set_time(monkeypatch, f"{D1} 12:00")
-    shop.tables(orders=table)
+    shop.tables(orders=table | {"sweep": False})
     for number in range(1, 9):
         shop.put(number, "new", f"{D1} 0{number}:00")
     shop.put(20, "new", f"{D1} 11:00:05")
@@ -169,15 +169,15 @@ def test_it_takes_no_dates(shop):
 
 def test_dagster_keeps_one_run_going_in_place_of_the_schedule(shop, monkeypatch):
     set_time(monkeypatch, f"{D1} 12:00")
-    shop.source("shop", type="sql", url="sqlite:///shop.db", follow=True, tables={"orders": {"cursor": "at"}})
-    shop.put(1, "new", f"{D1} 11:00")
+    shop.source("shop", type="sql", url="sqlite:///shop.db", follow=True, tables={"orders": {"cursor": "id"}})
+    shop.put(1, "new", D1)
     definitions = build_definitions(shop.load())
     assert "shop_schedule" not in {each.name for each in definitions.schedules}
 
     def on_tick(*_):
         if ids(shop, "shop.orders") == [1]:
             busy.append(requests())
-            shop.put(2, "new", f"{D1} 11:00")
+            shop.put(2, "new", D1)
         else:
             timers[0].function()
 

@@ -37,6 +37,7 @@ class DatabaseTable(TableConfig):
 
 
 class DatabaseSource(SourceConfig[TableOptions]):
+    has_cursor_ranges = True
     runs_user_code = False
 
     capture: Literal["query", "log"] = "query"

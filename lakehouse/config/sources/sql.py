@@ -22,6 +22,8 @@ class SqlTable(DatabaseTable):
     """A `select` statement, in place of a table. It may use `:ds`, `:start` and `:end`."""
     select: Names = ()
     """The columns to read; by default all. The key and the cursor are always among them."""
+    cursor_type: Literal["number", "epoch"] | None = None
+    """Whether a numeric cursor is a rising number or a time. By default its name and size decide."""
     accept_row_security: bool = False
     """Postgres: takes the rows that a row-level security policy shows for the whole table."""
     inherited_rows: bool | None = None

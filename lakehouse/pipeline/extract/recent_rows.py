@@ -46,6 +46,7 @@ class RecentRowsExtractor(WindowExtractor):
         assert isinstance(self.reader, WindowReader)
         if (held := raw.manifest) is None or held.state != "open" or not held.rows:
             return super().extract(raw, listener)
+        self.number_ranges.assign(raw)
         window, recent = raw.window, self._recent.pop(raw.day, None)
         if recent is None or recent.version != held.version:
             recent = self._recall(window, held)
@@ -87,7 +88,7 @@ class RecentRowsExtractor(WindowExtractor):
         return start if since is None else max(since, start)
 
     def _cursors(self, window: Window, batch: pa.RecordBatch) -> pa.Array:
-        return self._fields.moments(batch)
+        return self._fields.numbers(batch) if window.numbers else self._fields.moments(batch)
 
     @cached_property
     def _fields(self) -> FieldReader:

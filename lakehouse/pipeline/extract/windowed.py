@@ -1,6 +1,7 @@
 """Extracts a table whose source can be asked for one day's rows."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -10,6 +11,7 @@ from lakehouse.core.columns.raw import RAW_AS_OF, RAW_RESPELLED, RAW_SWEPT
 from lakehouse.lake.manifest import DataFile, RawManifest, RawState
 from lakehouse.lake.raw_day import RawDay
 from lakehouse.pipeline.extract.extractor import BatchListener, Extractor, store_batches
+from lakehouse.pipeline.extract.number_ranges import NumberRanges
 from lakehouse.pipeline.extract.sealing import can_seal
 from lakehouse.pipeline.sweep.repair_files import repair_files
 from lakehouse.sources.reader import WindowReader
@@ -22,6 +24,11 @@ Identify = Callable[[pa.RecordBatch], Identities]
 class WindowExtractor(Extractor):
     """Reads a day until it is sealed. With a key and a cursor, versions read earlier are kept."""
 
+    @cached_property
+    def number_ranges(self) -> NumberRanges:
+        assert isinstance(self.reader, WindowReader)
+        return NumberRanges(self.table, self.lake, self.reader)
+
     def extract(self, raw: RawDay, listener: BatchListener) -> RawManifest:
         held, config = raw.manifest, self.table.config
         if held and held.state == "sealed" and not self.options.refresh:
@@ -29,6 +36,7 @@ class WindowExtractor(Extractor):
             return held
         # Decided before reading: a read that began while the day was open may have missed late commits.
         assert isinstance(self.reader, WindowReader)
+        self.number_ranges.assign(raw, is_closing=self.options.closing)
         state: RawState = "sealed" if can_seal(self.reader, raw) else "open"
         fresh = self.read(raw)
         is_updated_in_place = config.key and config.cursor and not self.table.is_full

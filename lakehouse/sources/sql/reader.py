@@ -1,21 +1,26 @@
 """Reads a window of a table or query with one statement, inside the source's snapshot."""
 
+import math
 import pkgutil
+import re
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date, datetime
+from decimal import Decimal
 from functools import partial
+from typing import Any, Literal
 
 import pyarrow as pa
 import sqlalchemy as sa
 
-from lakehouse.config.days import ONE_DAY, Window
+from lakehouse.config.days import ONE_DAY, NumberRange, Window
 from lakehouse.config.project import Source, Table
 from lakehouse.config.sources.sql import QUERY_PARAMETER, SqlSource, SqlTable
 from lakehouse.config.waiting import WaitFor
 from lakehouse.core.columns import types
+from lakehouse.core.columns.names import fold
 from lakehouse.core.columns.raw import Reading
 from lakehouse.core.suggestions import did_you_mean
 from lakehouse.errors import LakehouseError, SetupError
@@ -31,6 +36,8 @@ from lakehouse.sources.unreadable import keep_marks
 from lakehouse.transform.epochs import EARLIEST
 
 _KEYS_AT_ONCE = 100
+_ID = re.compile("(^|_)id$")
+_SECONDS_UNTIL_2001 = 10**9  # No table's newest epoch is smaller.
 _MAY_LACK_A_ZONE = (types.TIMESTAMP, types.DATE, Reading.STRING, None)
 _NO = ("", "0", "false", "f", "none")
 
@@ -52,6 +59,19 @@ class Plan:
         return keep_marks(read(database.source(self.relation, window), self.columns, condition))
 
 
+def _holds_numbers(column: SourceColumn) -> bool:
+    return column.tag is Reading.NUMBER or (isinstance(column.tag, types.ColumnType) and column.tag.is_number)
+
+
+def _among(cursor: SourceColumn, numbers: NumberRange) -> Condition:
+    value: sa.ColumnElement[Any] = sa.column(cursor.name)
+    if numbers.last is None:
+        return sa.literal_column("1") == 0
+    if numbers.after is None:
+        return (value <= numbers.last) | value.is_(None)
+    return (value > numbers.after) & (value <= numbers.last)
+
+
 class SqlReader(WindowReader):
     """The reader for `type: sql`."""
 
@@ -67,7 +87,9 @@ class SqlReader(WindowReader):
     def read(self, table: Table[SqlTable], window: Window) -> Generator[pa.RecordBatch, None, None]:
         with self.reading(table) as (database, plan):
             condition = plan.own_rows
-            if plan.cursor and window.is_first:
+            if plan.cursor and window.numbers and _holds_numbers(plan.cursor):
+                condition &= _among(plan.cursor, window.numbers)
+            elif plan.cursor and window.is_first:
                 condition &= database.outside(plan.cursor, window.cursor_end)
             elif plan.cursor:
                 condition &= database.between(plan.cursor, window.cursor_start, window.cursor_end)
@@ -95,6 +117,27 @@ class SqlReader(WindowReader):
             recent = plan.own_rows & database.between(cursor, window.cursor_start, until)
             return written_time(database.greatest(source, cursor, recent))
 
+    def cursor_numbers(self, table: Table[SqlTable]) -> Literal["rising", "epoch"] | None:
+        if not self.is_cut_by_cursor(table):
+            return None
+        with self.reading(table) as (_, plan):
+            cursor = plan.cursor
+        if cursor is None or not _holds_numbers(cursor):
+            return None
+        if table.config.cursor_type or _ID.search(fold(cursor.name)):
+            return "epoch" if table.config.cursor_type == "epoch" else "rising"
+        return "rising" if 0 < (self.greatest_number(table) or 0) < _SECONDS_UNTIL_2001 else "epoch"
+
+    def greatest_number(self, table: Table[SqlTable]) -> int | None:
+        with self.reading(table) as (database, plan):
+            assert plan.cursor
+            source = database.source(plan.relation, self.source.window(self.source.start_date))
+            query: sa.Select[Any] = (
+                sa.select(sa.func.max(sa.column(plan.cursor.name))).select_from(source).where(plan.own_rows)
+            )
+            found = database.connection.scalar(query)
+        return math.ceil(found) if isinstance(found, int | float | Decimal) else None
+
     def origin(self, table: Table[SqlTable]) -> str:
         what = "query" if table.config.query else table.config.table or table.written_name
         return f"{str(self.source.config.url).partition('?')[0]} {what}"
@@ -116,7 +159,7 @@ class SqlReader(WindowReader):
         return "its SQL condition" if str(first).lower() in _NO or first == 0 else None
 
     def warnings(self, table: Table[SqlTable]) -> list[str]:
-        if not self.is_cut_by_cursor(table):
+        if not self.is_cut_by_cursor(table) or self.cursor_numbers(table) == "rising":
             return []
         with self.reading(table) as (database, plan):
             assert plan.cursor
