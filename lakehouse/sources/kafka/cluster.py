@@ -5,9 +5,12 @@ from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
+from operator import is_not, itemgetter
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from lakehouse.config.project import Source
@@ -60,6 +63,13 @@ class Fetched:
     messages: list[Any]
     partitions: NDArray[np.int64]
     offsets: NDArray[np.int64]
+
+    def values(self) -> list[Any]:
+        return list(map(Message.value, self.messages))
+
+    def milliseconds(self) -> NDArray[np.int64]:
+        """Negative for a message without a time."""
+        return np.fromiter(map(itemgetter(1), map(Message.timestamp, self.messages)), np.int64)
 
 
 class Cluster:
@@ -189,13 +199,14 @@ def _within(messages: list[Any], ends: dict[int, int]) -> Fetched:
     """Leaves out the client's notices and what lies past `ends`, from which it takes finished partitions."""
     is_message = np.ones(len(messages), bool)
     errors = list(map(Message.error, messages))
-    for at in [at for at, error in enumerate(errors) if error is not None]:
-        is_message[at], error = False, errors[at]
-        assert error is not None
-        if error.code() != KafkaError._PARTITION_EOF and not _is_about_the_group(error):
+    for at, error in enumerate(errors) if any(map(is_not, errors, repeat(None))) else ():
+        is_message[at] = error is None
+        if error is not None and error.code() != KafkaError._PARTITION_EOF and not _is_about_the_group(error):
             raise KafkaException(error)
-    partitions = np.array([-1 if each is None else each for each in map(Message.partition, messages)])
-    offsets = np.array([-1 if each is None else each for each in map(Message.offset, messages)])
+    partitions, offsets = (
+        pa.array(list(map(number, messages)), pa.int64()).fill_null(-1).to_numpy()
+        for number in (Message.partition, Message.offset)
+    )
     is_wanted = np.zeros(len(messages), bool)
     for number in set(np.unique(partitions).tolist()) & set(ends):
         is_own = partitions == number

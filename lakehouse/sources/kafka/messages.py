@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from operator import methodcaller
 from typing import Any
 
 import msgspec
@@ -53,8 +52,7 @@ class MessageDecoder:
 
     def batch(self, fetched: Fetched) -> pa.RecordBatch:
         messages, count = fetched.messages, len(fetched.messages)
-        values = list(map(methodcaller("value"), messages))
-        sent = np.array([each.timestamp()[1] for each in messages])
+        values, sent = fetched.values(), fetched.milliseconds()
         committed, deleted = sent.copy(), np.zeros(count, bool)
         reasons: dict[int, str] = {}
         documents = None if self._config.envelope else self._plain_documents(values)

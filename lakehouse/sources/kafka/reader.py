@@ -12,6 +12,7 @@ from lakehouse.config.project import Source, Table
 from lakehouse.config.sources.kafka import KafkaSource, KafkaTable
 from lakehouse.core.columns.raw import RAW_AS_OF
 from lakehouse.core.columns.schema import Record
+from lakehouse.core.streams import prefetch
 from lakehouse.errors import SetupError
 from lakehouse.sources.kafka.cluster import Cluster, Topic
 from lakehouse.sources.kafka.messages import MOMENT, KeySpelling, MessageDecoder
@@ -85,8 +86,10 @@ class KafkaReader(LogReader):
         self, table: Table[KafkaTable], wanted: dict[int, range], decoder: MessageDecoder
     ) -> Iterator[pa.RecordBatch]:
         if wanted:
-            with closing(self._cluster.fetch(_topic_of(table), wanted)) as fetched:
-                batches = map(decoder.batch, fetched)
+            with (
+                closing(self._cluster.fetch(_topic_of(table), wanted)) as fetched,
+                closing(prefetch(map(decoder.batch, fetched))) as batches,
+            ):
                 yield from by_time(batches) if table.config.takes_deletes and len(wanted) > 1 else batches
 
 
