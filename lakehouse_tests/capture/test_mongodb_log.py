@@ -4,6 +4,7 @@ import json
 import re
 import secrets
 import threading
+import time
 import uuid
 from datetime import UTC, datetime
 
@@ -186,8 +187,14 @@ def test_changes_arrive_in_the_order_of_the_log(shop, snapshots):
 
 def test_a_key_of_its_own_a_filter_and_a_projection(shop):
     shop.db.create_collection("t", **IMAGES)
-    shop.db.t.insert_many([{"_id": n, "ref": {"sku": f"s{n}"}, "v": "a", "card": "4111"} for n in (1, 2, 3)])
-    narrowed = {"collection": "t", "filter": {"v": {"$ne": "hidden"}}, "projection": {"card": 0}}
+    shop.db.t.insert_many(
+        [{"_id": n, "ref": {"sku": f"s{n}", "card": "4111"}, "v": "a", "card": "4111"} for n in (1, 2, 3)]
+    )
+    narrowed = {
+        "collection": "t",
+        "filter": {"v": {"$ne": "hidden"}},
+        "projection": {"card": 0, "ref.card": 0},
+    }
     by_sku = {"collection": "t", "key": "ref__sku", "projection": ["v"]}
     shop.capture(by_sku=by_sku, some=narrowed, h=narrowed | {"load": "scd2"})
     shop.project.run()
@@ -201,6 +208,28 @@ def test_a_key_of_its_own_a_filter_and_a_projection(shop):
     assert shop.history("h", 1) == [("a", False), ("b", False)]
     for table in ("by_sku", "some", "h"):
         assert "card" not in str(shop.project.glob(f"raw/src/{table}"))
+
+
+def test_a_day_that_ends_splits_no_transaction(shop):
+    shop.db.t.insert_many([{"_id": 1, "v": "old"}])
+    with reading(shop.project, **shop.options("t")) as source:
+        log, tables = source.reader.change_log(), [source.table()]
+        with log.snapshot(tables, is_first=True) as snapshot:
+            position = snapshot.position
+        for update, expected in ((False, ["early"]), (True, ["late", "early", "late", "late"])):
+            shop.db.t.insert_one({"v": "early"})
+            if update:
+                shop.db.t.update_one({"_id": 1}, {"$set": {"v": "early"}})
+            time.sleep(0.002)
+            midnight = datetime.now(UTC)
+            time.sleep(0.002)
+            with shop.db.client.start_session() as session, session.start_transaction():
+                shop.db.t.insert_one({"v": "late"}, session=session)
+                shop.db.t.update_one({"_id": 1}, {"$set": {"v": "late"}}, session=session)
+            *changed, reached = log.changes(tables, position, None, midnight)
+            position = reached.position
+            documents = [row for each in changed for row in each.rows["document"].to_pylist()]
+            assert [json.loads(each)["v"] for each in documents] == expected
 
 
 def test_a_snapshot_among_writes(shop):

@@ -197,7 +197,7 @@ def test_a_snapshot_waits_for_a_commit_that_is_logged_and_not_yet_visible(shop):
 
 
 def test_what_one_connection_logs_in_its_own_way(shop, snapshots):
-    names = ("compressed", "minimal", "statement", "branch")
+    names = ("compressed", "minimal", "branch")
     shop.do(
         "create table partial (id int primary key, v json)",
         """insert into partial values (1, '{"a": "xx", "b": "%s"}')""" % ("y" * 99),
@@ -211,7 +211,6 @@ def test_what_one_connection_logs_in_its_own_way(shop, snapshots):
         "binlog_transaction_compression = on": "update compressed set v = repeat('new', 999), id = 1",
         "binlog_row_value_options = partial_json": "update partial set v = json_set(v, '$.a', 'z')",
         "binlog_row_image = minimal": "update minimal set id = 1",
-        "binlog_format = statement": "update statement set v = 'new'",
     }.items():
         with shop.connect() as other:
             shop.do(f"set {setting}", statement, on=other)
@@ -231,7 +230,38 @@ def test_what_one_connection_logs_in_its_own_way(shop, snapshots):
     shop.project.run()
     assert shop.loaded("branch", "id") == [(0,), (1,), (3,)]
     assert shop.loaded("partial", "v->>'a'") == [("z",)]
-    assert sorted(snapshots) == ["minimal", "partial", "statement"]
+    assert sorted(snapshots) == ["minimal", "partial"]
+
+
+def test_a_write_that_is_logged_as_a_statement(shop, snapshots):
+    shop.start("t")
+    shop.do("create view alias as select * from t", "set binlog_format = statement")
+    elsewhere = f"{shop.url.database}_too"
+    shop.do(
+        f"create database {elsewhere}",
+        f"use {elsewhere}",
+        "create table t (id int)",
+        "insert into t values (1)",
+    )
+    shop.do("truncate t", f"use {shop.url.database}")
+    shop.project.run()
+    assert (snapshots, shop.loaded("t")) == (["t"], [(0, "old")])
+    shop.do("update alias set v = 'new'")
+    assert "has a statement" in shop.project.run()
+    shop.require_equal("t")
+    shop.capture("t", "alias")
+    assert "alias only shows other tables' rows" in shop.project.cli("validate", "--connect", status=1).output
+
+
+def test_a_column_is_not_stored_under_the_name_that_it_had_before_its_mask(shop):
+    shop.start(t={"mask": {"v": "redact"}}, h={"load": "scd2"})
+    for name in "th":
+        shop.do(f"insert into {name} values (1, 'private')", f"update {name} set v = 'later'")
+        shop.do(f"alter table {name} rename column v to w")
+    shop.capture(t={"mask": {"w": "redact"}}, h={"load": "scd2"})
+    shop.project.run()
+    assert "private" not in str(shop.project.glob("raw/src/t"))
+    assert "private" in str(shop.project.sql("select * from src.h"))
 
 
 def test_columns_change_between_two_rows(shop):

@@ -1,11 +1,13 @@
 """`capture: log` for MongoDB."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, cast
 
 from bson import Timestamp
@@ -14,7 +16,7 @@ from pymongo.errors import OperationFailure
 from pymongo.read_concern import ReadConcern
 
 from lakehouse.config.project import Table
-from lakehouse.core.streams import BATCH_BYTES
+from lakehouse.core.streams import BATCH_BYTES, prefetch
 from lakehouse.errors import TransientError
 from lakehouse.sources.capture.change_log import (
     ChangeLog,
@@ -42,7 +44,7 @@ _MONGODB_6 = 17
 _IMAGES = "changeStreamPreAndPostImages"
 _WRITES = ("insert", "update", "replace", "delete")
 _ENDINGS = ("dropDatabase", "invalidate")
-_MOST_EVENTS = 50_000
+_BATCH_EVENTS, _MOST_EVENTS = 5000, 50_000
 
 
 class ChangeStream(ChangeLog):
@@ -140,30 +142,33 @@ class ChangeStream(ChangeLog):
                 yield from each.flush(partial(_find, session), self.reader.converter)
 
         time, committed, room = Timestamp(*start["time"]), 0, 0
-        for change in self._stream(everything, time, last):
-            if change["time"] != time:
-                # Transactions of one millisecond must still have different times.
-                if before and change["wall"] >= before.timestamp() * 1000:
-                    break
-                time, committed = change["time"], max(change["wall"] * 1000, committed + 1)
-            if (kind := change["kind"]) in _WRITES:
-                for each in pending[change["name"]]:
-                    room += each.add(change, committed) + BATCH_BYTES // _MOST_EVENTS
-                if room > BATCH_BYTES:
-                    room = 0
-                    yield from flush()
-            else:
+        stop = before.timestamp() * 1000 if before else math.inf
+        with closing(prefetch(self._stream(everything, time, last))) as batches:
+            for change in chain.from_iterable(batches):
+                if change["time"] != time:
+                    # To stop short of what was looked up would split a transaction.
+                    if change["wall"] >= stop and not any(each.looks_ahead for each in everything):
+                        break
+                    # Transactions of one millisecond must still have different times.
+                    time, committed = change["time"], max(change["wall"] * 1000, committed + 1)
+                if (kind := change["kind"]) in _WRITES:
+                    for each in pending[change["name"]]:
+                        room += each.add(change, committed) + BATCH_BYTES // _MOST_EVENTS
+                    if room > BATCH_BYTES:
+                        room = 0
+                        yield from flush()
+                    continue
                 for each in everything:
                     if kind in _ENDINGS or each.plan.collection.name in (change["name"], change.get("to")):
                         yield Outdated(each.table, "its collection was dropped, renamed or replaced")
-        else:
-            time = max(time, last)
+            else:
+                time = max(time, last)
         yield from flush()
         yield Reached({"time": [time.time, time.inc]})
 
     def _stream(
         self, pending: Sequence[Pending], after: Timestamp, last: Timestamp
-    ) -> Iterator[dict[str, Any]]:
+    ) -> Iterator[list[Document]]:
         """Ends early only if the database is dropped, which outdates every table."""
         if after >= last:
             return
@@ -184,8 +189,8 @@ class ChangeStream(ChangeLog):
             "document": {"$ifNull": ["$fullDocument", {"_id": "$documentKey._id"}]},
             "has_image": {"$eq": [{"$type": "$fullDocument"}, "object"]},
         }
-        if key:
-            fields["before"] = {name: f"$fullDocumentBeforeChange.{name}" for name in key}
+        outermost = (path for path in key if not path.startswith(tuple(f"{each}." for each in key)))
+        fields |= {f"fullDocumentBeforeChange.{path}": 1 for path in outermost}
         with (
             self.reader.connected()
             .with_options(RAW)
@@ -195,16 +200,24 @@ class ChangeStream(ChangeLog):
                 full_document="whenAvailable" if any(each.needs_images for each in pending) else None,
                 full_document_before_change="whenAvailable" if key else None,
                 max_await_time_ms=20,
+                batch_size=_BATCH_EVENTS,
             ) as stream
         ):
+            batch: list[Document] = []
+            size = 0
             while stream.alive:
                 if (found := stream.try_next()) is None:
                     if _time_of(stream.resume_token) >= last:
-                        return
-                elif (change := dict(found.items()))["time"] > last:
-                    return
-                else:
-                    yield change
+                        break
+                    continue
+                if (change := dict(found.items()))["time"] > last:
+                    break
+                batch.append(change)
+                size += len(found.raw)
+                if len(batch) == _BATCH_EVENTS or size > BATCH_BYTES:
+                    yield batch
+                    batch, size = [], 0
+            yield batch
 
     def _pin(self, session: ClientSession, table: Table[Any]) -> Timestamp:
         """A session's first read fixes its snapshot, and the reply tells the time."""

@@ -43,17 +43,20 @@ class Pending:
         """Each one's document, its time of commit, and whether it is a deletion."""
         self._to_find: list[int] = []
         self._has_gap = False
+        self.looks_ahead = False
+        """Whether it gives any document as it is at the reading's end."""
 
     def add(self, change: Mapping[str, Any], time: int) -> int:
         """Returns the bytes that it now holds more."""
         kind, document, rows = change["kind"], change["document"], self._rows
         is_whole = kind != "update" or change["has_image"]
         if self._has_own_key and kind != "insert":
-            if not (before := change.get("before")):
+            if not (before := change.get("fullDocumentBeforeChange")):
                 self._has_gap = True
                 return 0
-            old = {name: before[name] for name in ("_id", *self.key) if name in before}
-            if kind == "delete" or any(old.get(name) != document.get(name) for name in self.key):
+            if kind == "delete" or any(_at(before, path) != _at(document, path) for path in self.key):
+                tops = ("_id", *(path.partition(".")[0] for path in self.key))
+                old = {name: before[name] for name in tops if name in before}
                 rows.append((bson.encode(old), time, True))
             if kind == "delete":
                 return len(before.raw)
@@ -63,6 +66,7 @@ class Pending:
                 return 0
         elif not is_whole or (self._is_narrowed and kind != "delete"):
             self._to_find.append(len(rows))
+            self.looks_ahead = True
         rows.append((data := bytes(document.raw), time, kind == "delete"))
         return len(data)
 
@@ -121,6 +125,12 @@ class Pending:
             yield Changed(
                 self.table, as_changes(converter.convert(b"".join(documents)).batch, times, deleted)
             )
+
+
+def _at(value: Any, path: str) -> Any:
+    for name in path.split("."):
+        value = value.get(name) if isinstance(value, Mapping) else None
+    return value
 
 
 def _id_of(document: bytes) -> bytes:

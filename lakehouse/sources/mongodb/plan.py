@@ -35,7 +35,7 @@ class Plan:
     projection: Document | None
     cursor: Cursor | None
     key: list[str]
-    """Under `capture: log`, the top-level fields that hold the key."""
+    """Under `capture: log`, the paths of the key's fields."""
 
     def narrowed(self, condition: Document) -> Document:
         return {"$and": [self.filter, condition]} if self.filter else condition
@@ -65,7 +65,8 @@ def plan_of(table: Table[MongoTable], database: Database[Document]) -> Plan:
     key = ["_id"]
     if config.capture is Capture.LOG and list(config.key) != key:
         fields = sample_fields(collection)
-        key = sorted({_own_name(table, written, fields).partition(".")[0] for written in config.key})
+        paths = (_own_name(table, written, fields) for written in config.key)
+        key = sorted({"_id" if path.startswith("_id.") else path for path in paths})
     return Plan(collection, _from_extended_json(config.filter, table), projection or None, cursor, key)
 
 

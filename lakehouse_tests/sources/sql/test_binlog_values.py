@@ -157,11 +157,12 @@ def test_every_type_is_as_in_a_snapshot(mysql, own_types):
         "create table if not exists t (id int)",
         "/*!80000 update t set note = 'it\\'s' */",
         "delete a from a join shop . t using (id)",
-        'insert into "t" values (1)',
+        "update a_view_of_it set note = ''",
+        'drop table "t"',
     ],
 )
 def test_a_statement_that_may_change_rows(statement):
-    assert ("shop", "t") in Statement("shop", statement).changed()
+    assert {("shop", "t"), ("shop", "")} & Statement("shop", statement).changed()
 
 
 @pytest.mark.parametrize(
@@ -176,8 +177,8 @@ def test_a_statement_that_may_change_rows(statement):
         "alter table other add column t int",
         "alter table elsewhere.t drop column a",
         "CREATE ALGORITHM=UNDEFINED DEFINER=`a`@`%` SQL SECURITY DEFINER VIEW `v` AS select * from t",
-        "update other set note = 't' -- t",
+        "drop table other -- t",
     ],
 )
 def test_a_statement_that_does_not(statement):
-    assert ("shop", "t") not in Statement("shop", statement).changed()
+    assert not {("shop", "t"), ("shop", "")} & Statement("shop", statement).changed()

@@ -20,6 +20,8 @@ from lakehouse.sources.sql.columns import ColumnBuilder, Fetched, SourceColumn, 
 from lakehouse.sources.sql.mysql import source_column
 from lakehouse.sources.sql.mysql_packing import as_text
 
+_INDEX_EXPRESSION = re.compile(r"!hidden!.*|[0-9a-f]{32}")
+
 
 @dataclass(frozen=True)
 class Captured:
@@ -91,17 +93,17 @@ class Pending:
         return differ
 
     def _batch(self, captured: Captured, images: Images, starts: Numbers, is_deleted: Any) -> pa.RecordBatch:
-        logged = {
-            each.name: (each, cells) for each, cells in zip(self.columns, images.cells(starts), strict=True)
-        }
+        config, present = captured.table.config, {column.name: column for column in captured.columns}
+        # A column that has gone may be a private one under its former name.
+        takes_former = not (config.select or config.mask or config.sensitive)
         builders, columns = [], []
-        for column in captured.columns:
-            if column.name not in logged:
+        for stored, cells in zip(self.columns, images.cells(starts), strict=True):
+            then = source_column(stored.name, stored.type_name)
+            column = present.get(stored.name) or then.mapped(captured.table.source.config.types)
+            if stored.name not in present and (not takes_former or _INDEX_EXPRESSION.fullmatch(stored.name)):
                 continue
-            stored, cells = logged[column.name]
             if column.name not in captured.key:
                 cells = replace(cells, is_null=cells.is_null | is_deleted)
-            then = source_column(column.name, stored.type_name)
             if not column.as_text and then.tag != column.tag:
                 column = then
             builders.append(ColumnBuilder(column))

@@ -40,7 +40,7 @@ class Binlog(ChangeLog):
     def problems(self, tables: Sequence[Table[Any]]) -> list[str]:
         captured = self._captured(tables, {})
         with self._asking() as server:
-            found = list(server.problems({database for database, _ in captured}))
+            found = list(server.problems(captured))
         return found + [
             f"The `key` of {each.table} must be columns of the table, since deletions name those."
             for uses in captured.values()

@@ -1,7 +1,7 @@
 """What the binlog's reader asks the server in SQL."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -22,6 +22,7 @@ _SETTINGS = {
     "binlog_row_value_options": "",
 }
 _RIGHTS = {"replication client": "show binary logs", "process": "select 1 from information_schema.innodb_trx"}
+_ELSEWHERE = (None, "FEDERATED", "MRG_MYISAM")  # A view has no engine.
 _DENIED = (1045, 1227)
 _COMMIT_SECONDS = 60
 _TEXTS_AT_ONCE, _BYTES_AT_ONCE = 1000, 2**20
@@ -63,7 +64,11 @@ class Server:
             time.sleep(0.001)
             waiting &= self._committing()
 
-    def problems(self, databases: set[str]) -> Iterator[str]:
+    def problems(self, tables: Collection[Name]) -> Iterator[str]:
+        for database, table in tables:
+            query = "select engine from information_schema.tables where table_schema = %s and table_name = %s"
+            if any(engine in _ELSEWHERE for (engine,) in self.rows(query, database, table)):
+                yield f"{table} only shows other tables' rows, and is not logged. Give it its own source."
         found = self.variables(*_SETTINGS, "version", "log_bin", "log_replica_updates", "log_slave_updates")
         if "mariadb" in found["version"].lower() or "binlog_row_metadata" not in found:
             yield f"`capture: log` needs MySQL 8 or later, and this is {found['version']}. Use a `cursor`."
@@ -86,6 +91,7 @@ class Server:
             user, _, host = self.rows("select current_user()")[0][0].replace("`", "``").rpartition("@")
             yield f"The user lacks rights. Run: grant {', '.join(lacking)} on *.* to `{user}`@`{host}`;"
         if "replication client" not in lacking:
+            databases = {database for database, _ in tables}
             only, ignored = (set(filter(None, each.split(","))) for each in self._status()[2:4])
             for name in sorted(databases - only if only else databases & ignored):
                 remedy = f"Put `binlog_do_db = {name}` in" if only else "Take `binlog_ignore_db` out of"

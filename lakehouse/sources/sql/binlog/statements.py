@@ -16,6 +16,7 @@ _NO_ROWS = "view|trigger|procedure|function|event|user|role|index|definer|algori
 _HARMLESS = re.compile(
     rf"(analyze|optimize|flush|grant|revoke|set|savepoint)\b|(create|alter|drop) (\w+ )?({_NO_ROWS}) "
 )
+_WRITES = ("insert ", "replace ", "update ", "delete ", "load ", "with ", "select ", "do ", "call ")
 _ONE_TABLE = re.compile(r"(create|alter) table (if not exists )?")
 _INDEX_CHANGE = re.compile(
     r"((add|drop|alter|rename) (unique |fulltext |spatial )?(index|key)|algorithm|lock) "
@@ -39,7 +40,11 @@ class Statement:
         return self._names[-1] if self.words.startswith("truncate ") else None
 
     def changed(self) -> set[Name]:
-        """Errs on the side of too many. A database that is dropped comes with an empty table name."""
+        """Errs on the side of too many. An empty table name stands for all of a database's."""
+        if self.words.startswith(
+            _WRITES
+        ):  # Views, triggers and functions lead to tables that it does not name.
+            return {(database, "") for database, _ in self._names}
         if self.words.startswith(("drop database ", "drop schema ")):
             return {(self._names[-1][1], "")}
         if one := _ONE_TABLE.match(self.words):
