@@ -89,9 +89,10 @@ class Follower:
                 self.is_failing = bool(load_source(self.tables, None, ExtractOptions(), self.caller, watcher))
                 self.after_entry()
                 until = time.monotonic() + (retry if self.is_failing else self._run_seconds)
+                may_tick = self._ticked and not watcher.has_stopped and self._day >= self._source.start_date
+                if may_tick and not self._tick_until(until):
+                    until = time.monotonic() + retry
                 retry = min(2 * retry, _LONGEST_RETRY_SECONDS) if self.is_failing else FIRST_RETRY_SECONDS
-                if self._ticked and not watcher.has_stopped and self._day >= self._source.start_date:
-                    until = self._tick_until(until)
                 while self._goes_on(until):
                     self.stop.wait(min(until - time.monotonic(), _TICK_SECONDS))
 
@@ -100,8 +101,8 @@ class Follower:
             time.monotonic() < until and self._source.project.today() == self._day and not self.stop.is_set()
         )
 
-    def _tick_until(self, until: float) -> float:
-        """Returns when the next whole run is due. A new failure brings it forward, to be looked into."""
+    def _tick_until(self, until: float) -> bool:
+        """False if a new failure has ended the ticks, for a whole run to look into."""
         while self._goes_on(until):
             recorder = Recorder(f"load_{self._source.name}", self._ticked, self.caller, days={self._day})
             was_failing, has_failed = self.is_failing, True
@@ -114,8 +115,8 @@ class Follower:
             self.is_failing |= has_failed
             self.after_entry()
             if has_failed:
-                return time.monotonic() + FIRST_RETRY_SECONDS
-        return until
+                return False
+        return True
 
     def _ticks(self, recorder: Recorder, until: float) -> None:
         groups = [self._ticked] if self._source.config.atomic else [[table] for table in self._ticked]

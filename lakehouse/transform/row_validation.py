@@ -46,8 +46,11 @@ def validate_rows(
             typed = schema_registry.tables[rows.path].fields[path]
             # A tombstone needs only its key and cursor.
             matters = np.True_ if typed in (*keys, cursor) else ~validation.tombstones[rows.top_rows]
-            if typed.declared:
-                cast = validation.declared_casts[path] = typed.try_cast(alternatives)
+            # A stray key would fail the day, and with it every later message.
+            if typed.declared or (table.source.config.has_offsets and typed.is_recorded and typed in keys):
+                cast = typed.try_cast(alternatives)
+                if typed.declared:
+                    validation.declared_casts[path] = cast
                 if cast.failures is not None:
                     _reject_values(validation, rows, cast.failures & matters, typed, f"is not a {typed.type}")
             for values in alternatives:

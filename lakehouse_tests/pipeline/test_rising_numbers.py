@@ -95,5 +95,6 @@ def test_by_default_the_table_equals_its_source_whatever_happens_to_old_ids(shop
     shop.execute("DELETE FROM orders WHERE id = 3")
     shop.put(2, "paid", D1)
     shop.run()
+    shop.run("--from", D1, "--refresh")
     assert shop.orders() == [(2, "paid"), (4, "late"), (5, "new"), (6, "new")]
     shop.cli("verify", "--source")

@@ -140,6 +140,16 @@ def test_bad_messages_are_rejected_and_block_nothing(events):
     assert f"{events.topic}/0" in events.cli("rejected", "k.t", "--format", "json").stdout
 
 
+def test_a_message_whose_key_is_of_another_type_is_rejected(events):
+    events.tables(t={"key": "id"})
+    events.send({"id": 1})
+    events.run()
+    events.send({"id": "abc"}, {"id": {"x": 1}}, {"id": [2]}, {"id": None}, {"id": 1.5}, {"id": 2})
+    events.send(None, key="abc")
+    events.run()
+    assert (events.column("id"), len(events.reasons())) == ([1, 2], 6)
+
+
 def test_a_new_partition_is_read_from_its_start_and_a_key_that_moves_there_stays_newest(events, monkeypatch):
     """The mock cannot add a partition, so the first run is not told of one."""
     events.tables(t={"key": "id"})

@@ -16,6 +16,7 @@ from lakehouse.core.columns import names, types
 from lakehouse.core.columns.raw import RAW_AS_OF, RAW_CHECKSUM
 from lakehouse.lake.lake import Lake
 from lakehouse.lake.manifest import RawManifest
+from lakehouse.pipeline.extract.number_ranges import days_of_numbers
 from lakehouse.pipeline.sweep.repair_files import ORIGIN, tombstone_batch
 from lakehouse.pipeline.sweep.rows import CURSOR, MOMENT
 from lakehouse.pipeline.sweep.scratch import Scratch
@@ -274,6 +275,9 @@ class Comparison:
         now = pa.scalar(self.began, MOMENT)
         if self.table.is_full:
             day = pa.repeat(max(self.raws, default=source.project.today()), len(found))
+        elif any(raw.numbers for raw in self.raws.values()):
+            day = days_of_numbers(found[CURSOR], self.raws)
+            moments = before = pa.nulls(len(found), MOMENT)
         else:
             day = cursors.days_of(only(moments, pc.less(moments, pa.scalar(LATEST, MOMENT))))
             is_timed = pc.or_(moments.is_valid(), found[CURSOR].is_null())
