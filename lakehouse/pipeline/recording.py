@@ -101,16 +101,22 @@ class Recorder:
 
     @property
     def failed_tables(self) -> set[Table[Any]]:
-        """After the run. Where tables commit together, one's failure is that of all."""
+        """After the run."""
         return set(self.tables) if self._has_stopped else self.failing
 
     @property
     def failing(self) -> set[Table[Any]]:
-        """The tables with a day that has failed so far."""
-        subjects, source = {subject for subject, _ in self._failed}, self.tables[0].source
-        if subjects and (source.config.atomic or source.name in subjects):
-            return set(self.tables)
-        return {table for table in self.tables if str(table) in subjects}
+        """The tables with a day that has failed so far, or that another's failure has held back."""
+        subjects, failed_days = {subject for subject, _ in self._failed}, {day for _, day in self._failed}
+
+        def is_held_back(passed: dict[str, set[date]]) -> bool:
+            return bool(failed_days & passed.get(Layer.CLEAN, set()) - passed.get(Layer.WAREHOUSE, set()))
+
+        return {
+            table
+            for table in self.tables
+            if subjects & {str(table), table.source.name} or is_held_back(self._passed.get(str(table), {}))
+        }
 
     def _finish(self, status: Status, error: str | None = None) -> None:
         self.has_failed, self._has_stopped = status != "success", bool(error)

@@ -51,7 +51,10 @@ def find_name(written: str, names: Iterable[str]) -> str | None:
 
 def unmatched_warning(table: Table[Any], count: int) -> str:
     rows = "1 row has" if count == 1 else f"{count:,} rows have"
+    problem = f"{rows} no usable time in the cursor '{table.config.cursor}'."
+    if table.config.is_swept:
+        return f"{problem} Only a sweep sees such rows come and change."
     return (
-        f"{rows} no usable time in the cursor '{table.config.cursor}'. Such rows go to the first day: "
+        f"{problem} Such rows go to the first day: "
         f"`lakehouse run {table} --date {table.source.start_date} --refresh` takes any that came since."
     )

@@ -4,13 +4,13 @@ import os
 
 import pytest
 
-from lakehouse_tests.keeping_up.application import HONEST
-from lakehouse_tests.keeping_up.play import Play
+from lakehouse_tests.keeping_up.application import HIDDEN, HONEST
+from lakehouse_tests.keeping_up.play import COMMANDS, INCIDENTS, Play
 from lakehouse_tests.keeping_up.stores import MongoStore, SqlStore
 
 ENGINES = ["postgres", "mysql", "mongodb"]
 LONG_SEEDS = range(*map(int, os.environ.get("SEEDS", "100 110").split()))
-WORKING = (*HONEST, "drop_table", "rebuild")
+WORKING = tuple(os.environ.get("B", " ".join((*HONEST, *HIDDEN, *INCIDENTS, *COMMANDS))).split())
 TABLES = ("orders", "order_lines", "products", "remarks", "customers", "visits")
 
 
