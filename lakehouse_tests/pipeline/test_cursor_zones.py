@@ -12,7 +12,6 @@ import sqlalchemy as sa
 from lakehouse_tests.clock import set_time
 from lakehouse_tests.project import D1, D2, ProjectFolder
 
-NO_SWEEP = {}
 FUNCTION = """
 import json, pathlib
 
@@ -40,10 +39,10 @@ class Sources(ProjectFolder):
             connection.exec_driver_sql(statement)
 
     def configure(self, **options):
-        tables = {"events": {"cursor": "at", **NO_SWEEP}}
+        tables = {"events": {"cursor": "at", "sweep": False}}
         for name, url in self.urls.items():
             self.source(name, type="sql", url=url, tables=tables, **options)
-        tables = {"events": {"cursor": "at", "cursor_type": "text", **NO_SWEEP}}
+        tables = {"events": {"cursor": "at", "cursor_type": "text", "sweep": False}}
         self.source(
             "mongo",
             type="mongodb",
@@ -124,7 +123,7 @@ def test_what_seals_a_day(tmp_path, monkeypatch):
         for name, (kind, value, _) in cases.items():
             database.execute(f"create table {name} (at {kind})")
             database.execute(f"insert into {name} values (?)", [value])
-    tables = {name: {"cursor": "at", **NO_SWEEP} for name in cases}
+    tables = {name: {"cursor": "at", "sweep": False} for name in cases}
     tables["asked"] = {"cursor": "at", "query": "select * from quiet where at >= :start and at < :end"}
     tables["stated"] = {"cursor": "at", "table": "quiet", "cursor_timezone": "UTC"}
     tables["stated_date"] = {"cursor": "at", "table": "next_date", "cursor_timezone": "America/Lima"}

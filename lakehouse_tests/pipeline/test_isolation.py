@@ -71,6 +71,17 @@ def test_a_day_on_which_a_table_was_missing_is_recorded_as_not_captured(shop, mo
     assert open_lake(shop.load()).run_log.current().failures == ()
 
 
+def test_an_open_day_without_a_key_loses_its_last_row_only_if_the_table_has_others(shop):
+    shop.tables(log={"table": "orders", "cursor": "at", "sweep": False})
+    shop.run()
+    shop.execute("DELETE FROM orders")
+    assert "`allow_empty: true`" in shop.run(status=1)
+    assert shop.sql("SELECT id FROM shop.log ORDER BY id") == [(1,), (2,)]
+    shop.put(1, "new", f"{D1} 10:00:00")
+    shop.run()
+    assert shop.sql("SELECT id FROM shop.log") == [(1,)]
+
+
 def fail_a_check(shop, atomic):
     shop.execute("UPDATE products SET price = -1")
     configure(shop, atomic, checks=[POSITIVE])

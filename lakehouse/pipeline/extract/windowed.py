@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from lakehouse.core.columns.raw import RAW_AS_OF, RAW_RESPELLED, RAW_SWEPT
+from lakehouse.errors import EmptyTableError
 from lakehouse.lake.manifest import DataFile, RawManifest, RawState
 from lakehouse.lake.raw_day import RawDay
 from lakehouse.pipeline.extract.extractor import BatchListener, Extractor, store_batches
@@ -65,8 +66,23 @@ class WindowExtractor(Extractor):
             files = store_batches(raw, chain(vanished, self.lake.read(swept))) + newest
         else:
             batches = chain(*self._with_vanished_versions(fresh, earlier)) if earlier else fresh
-            files = store_batches(raw, batches, None if swept else listener) + swept
+            read = store_batches(raw, batches, None if swept else listener)
+            had_rows = any(file.rows for file in raw.files if file not in swept)
+            if had_rows and not any(file.rows for file in read):
+                self._refuse_if_emptied(self.reader)
+            files = read + swept
         return raw.publish(files, state, self.reader.origin(self.table))
+
+    def _refuse_if_emptied(self, reader: WindowReader) -> None:
+        """A day may lose its last row. If the whole table has, it is more likely being reloaded."""
+        table = self.table
+        may_tell = reader.is_cut_by_cursor(table) and not table.source.config.runs_user_code
+        is_meant = table.config.allow_empty or self.options.replace
+        if may_tell and not is_meant and not any(map(len, reader.read_all(table))):
+            raise EmptyTableError(
+                "The table is empty at the source, so the day keeps its rows. "
+                "If that is right, set `allow_empty: true`."
+            )
 
     def _store_changes(
         self, raw: RawDay, fresh: Iterable[pa.RecordBatch], earlier: list[DataFile]

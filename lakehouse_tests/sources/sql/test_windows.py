@@ -37,7 +37,7 @@ def test_a_window_is_half_open_and_the_first_takes_what_no_other_does(database):
     with database.reading(events=BY_TIME) as source:
         assert [source.ids(day) for day in (D1, D2, D3)] == [[1, 2, 3, 4], [5], []]
         assert "2 rows have no usable time" in source.warnings()
-        assert f"lakehouse run src.events --date {D1} --refresh" in source.warnings()
+        assert "Only a sweep sees such rows" in source.warnings()
 
 
 def test_a_tie_on_the_cursor_and_a_row_on_the_edge_land_once(sqlite, monkeypatch):
