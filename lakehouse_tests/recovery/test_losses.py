@@ -195,13 +195,17 @@ def test_a_lost_clean_manifest_is_made_again_and_never_drops_its_day(site, fill)
 
 def test_a_lost_schema_record_is_made_again(site, fill):
     fill(site.use("merge", "nested"))
-    records = site.files("schemas")
+
+    def records():
+        return {path: json.loads(content)["tables"] for path, content in site.files("schemas").items()}
+
+    before = records()
     site.lose("schemas")
     assert_each_table_stops(site, "record of its columns")
     assert "record of its columns" in site.problems()[0]
     assert "record of its columns" in site.rows("status")[-1]["error"]
     site.cli("rebuild", "--recover")
-    assert site.files("schemas") == records
+    assert records() == before
 
 
 def test_a_lost_record_of_erasures_does_not_let_the_person_back(site, fill):

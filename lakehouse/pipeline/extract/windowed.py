@@ -7,6 +7,7 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
+from lakehouse.config.table import LoadMode
 from lakehouse.core.columns.raw import RAW_AS_OF, RAW_RESPELLED, RAW_SWEPT
 from lakehouse.errors import EmptyTableError
 from lakehouse.lake.manifest import DataFile, RawManifest, RawState
@@ -49,7 +50,7 @@ class WindowExtractor(Extractor):
         only_grows = (
             is_kept
             and RAW_RESPELLED not in marks
-            and (is_repaired or (state == "open" and not self.options.refresh))
+            and (is_repaired or (state == "open" and not self.options.refresh) or self._may_amend(raw))
         )
         swept = (
             repair_files(self.lake, held, [RAW_SWEPT, *[RAW_AS_OF] * (not only_grows)])
@@ -83,6 +84,11 @@ class WindowExtractor(Extractor):
                 "The table is empty at the source, so the day keeps its rows. "
                 "If that is right, set `allow_empty: true`."
             )
+
+    def _may_amend(self, raw: RawDay) -> bool:
+        """`scd2` tells a change of schema from an update only beside the same version as it was before."""
+        record = self.lake.record(self.table) if self.table.load is LoadMode.SCD2 and raw.files else None
+        return bool(record and record.alterations and (record.needs_fill or self.options.refresh))
 
     def _store_changes(
         self, raw: RawDay, fresh: Iterable[pa.RecordBatch], earlier: list[DataFile]

@@ -58,6 +58,10 @@ class MongoReader(WindowReader):
         with translating_errors(str(table)):
             yield from keep_marks(self._read(table, window))
 
+    def read_all(self, table: Table[MongoTable]) -> Iterator[pa.RecordBatch]:
+        with translating_errors(str(table)):
+            yield from keep_marks(self._read(table, None))
+
     def latest_cursor(self, table: Table[MongoTable], window: Window, now: datetime) -> date | None:
         with translating_errors(str(table)):
             plan = self.plan(table)

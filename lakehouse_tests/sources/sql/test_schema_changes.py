@@ -3,6 +3,7 @@
 import pytest
 
 from lakehouse_tests.clock import set_time
+from lakehouse_tests.monitoring.webhook import open_webhook
 from lakehouse_tests.project import D1, D2, D3
 
 CHANGED = "The source's columns have changed"
@@ -111,6 +112,7 @@ def test_old_rows_are_filled_in_every_mode(known_database, monkeypatch):
     people.tables(merged=CURSOR, history=CURSOR | {"load": "scd2"}, appended={"cursor": "at"})
     people.run(D1)
     people.execute(f"update people set district = 'moved', at = '{D2} 01:00:00' where id = 1")
+    people.execute(f"update people set at = '{D2} 01:00:00' where id = 2")
     people.run(D2)
     people.execute(
         "alter table people add column tier varchar(9) not null default 'basic'",
@@ -272,3 +274,56 @@ def test_a_change_from_before_columns_were_recorded_is_noticed(people):
     people.execute("alter table people add column tier text default 'basic'")
     assert f"{CHANGED}: `tier` is new." in people.run(D3)
     assert people.select("t", "tier") == [("basic",)] * 3
+
+
+def test_each_change_is_one_alert(people):
+    with open_webhook() as webhook:
+        people.project.settings(alerts={"urls": webhook.url, "on": ["drift", "warning"]})
+        people.tables(t=CURSOR)
+        people.run(D2)
+        for name in ("tier", "rank"):
+            people.execute(f"alter table people add column {name} text default 'a'")
+            people.run(D2)
+            [(title, body)] = webhook.take().items()
+            assert (title, f"`{name}` is new" in body) == ("src.t has drifted", True)
+        people.run(D3)
+        assert webhook.take() == {}
+
+
+def test_rows_without_a_key_are_not_doubled_by_their_filling(people):
+    people.execute(f"update people set at = '{D1} 01:00:00'", "insert into people select * from people")
+    people.tables(t={"cursor": "at", "deletes": "keep"})
+    people.run(D2)
+    people.execute("delete from people where rowid in (1, 2, 5)", "alter table people add tier default 'a'")
+    people.run(D3)
+    expected = [(1, "a"), (1, None), (2, None), (2, None), (3, "a"), (3, "a")]
+    assert people.project.sql("SELECT id, tier FROM src.t ORDER BY ALL") == expected
+
+
+def test_a_renamed_key_stops_until_it_is_named_and_can_then_be_masked(people):
+    people.tables(t={"key": "secret", "cursor": "at"})
+    people.run(D2)
+    people.execute("alter table people rename secret to login")
+    assert "If it is now `login`, write that" in people.run(D3, status=1)
+    people.tables(t={"key": "login", "cursor": "at"})
+    people.run(D3)
+    assert people.select("t", "login") == [("s1",), ("s2",), ("s3",)]
+    people.tables(t={"key": "login", "cursor": "at", "mask": {"login": "hash"}})
+    people.project.cli("rebuild", "--remask")
+    assert len({*people.select("t", "login")} - {("s1",), ("s2",), ("s3",)}) == 3
+
+
+def test_amended_history_is_the_same_in_any_order_of_loading(people):
+    people.tables(t={"key": "id", "load": "scd2"})
+    people.run(D1)
+    people.execute("delete from people where id = 1")
+    people.run(D2)
+    people.execute(
+        f"insert into people values (1, 'd1', 's1', '{D1} 01:00:00')", "alter table people add tier default 1"
+    )
+    people.run(D3)
+    (people.project.folder / "warehouse.duckdb").unlink()
+    for day in (D3, D1, D2):
+        people.project.run("--date", day)
+    assert people.periods("t") == [(1, D1, D2), (1, D3, None), (2, D1, None), (3, D1, None)]
+    assert people.select("t", "tier") == [(None,), (1,), (1,), (1,)]
