@@ -1,7 +1,10 @@
 # One image for every role. Its context is this repository, and the context `project` is your project.
 FROM python:3.11-slim
 
-ARG EXTRAS=celery,hive,kafka,kubernetes,mysql,redshift,sftp
+# The portal commits its edits.
+RUN apt-get update && apt-get install --yes --no-install-recommends git && rm -r /var/lib/apt/lists
+
+ARG EXTRAS=celery,excel,hive,iceberg,kafka,kubernetes,mysql,redshift,sftp
 COPY pyproject.toml requirements.lock /src/
 RUN pip install --no-cache-dir --constraint /src/requirements.lock uv \
     && uv pip install --system --no-cache --compile-bytecode --constraint /src/requirements.lock \

@@ -19,6 +19,20 @@ x-dagster: &dagster
     code:
       condition: service_healthy
 
+x-project: &project
+  env_file:
+    - path: ${PROJECT}/.env
+      required: false
+  environment: &project-environment
+    <<: *instance
+    LAKE_URL: ${LAKE_URL:-s3://lakehouse/lake}
+    WAREHOUSE_URL: ${WAREHOUSE_URL:-postgresql://lakehouse:${POSTGRES_PASSWORD}@postgres:5432/warehouse}
+    LAKEHOUSE_PORTAL_URL: https://${LAKEHOUSE_ADDRESS}/portal
+
+x-login: &login
+  LAKEHOUSE_OPERATORS: ${LAKEHOUSE_OPERATORS:?name the users who may launch runs}
+  LAKEHOUSE_PORTAL_SECRET: ${PORTAL_SECRET:?set it in deploy/.env}
+
 services:
   initialize:
     <<: *dagster
@@ -37,17 +51,10 @@ services:
       minio:
         condition: service_healthy
 
-  # Runs, schedules and sensors execute here, so it alone gets the project's secrets.
+  # Runs, schedules and sensors execute here, so only it and the portal get the project's secrets.
   code:
-    <<: *dagster
+    <<: [*project, *dagster]
     command: dagster api grpc --host 0.0.0.0 --port 4000 --module-name lakehouse.definitions
-    env_file:
-      - path: ${PROJECT}/.env
-        required: false
-    environment:
-      <<: *instance
-      LAKE_URL: ${LAKE_URL:-s3://lakehouse/lake}
-      WAREHOUSE_URL: ${WAREHOUSE_URL:-postgresql://lakehouse:${POSTGRES_PASSWORD}@postgres:5432/warehouse}
     healthcheck:
       test: dagster api grpc-health-check --port 4000
       timeout: 20s
@@ -70,14 +77,22 @@ services:
     command: dagster-webserver --read-only --host 0.0.0.0 --port 3001 --workspace /opt/lakehouse/workspace.yaml
     networks: [default, front]
 
+  # The project is part of the image, so edits would not last. editable/compose.yaml allows them.
+  portal:
+    <<: [*project, *dagster]
+    command: lakehouse portal --behind-proxy 0.0.0.0 --port 3002 --no-edits
+    environment:
+      <<: [*login, *project-environment]
+    networks: [default, front]
+
   proxy:
     image: caddy:2.11
     restart: unless-stopped
     ports: ["80:80", "443:443"]
     networks: [front]
     environment:
+      <<: *login
       LAKEHOUSE_ADDRESS: ${LAKEHOUSE_ADDRESS:?set it to the host name that users will open}
-      LAKEHOUSE_OPERATORS: ${LAKEHOUSE_OPERATORS:?name the users who may launch runs}
     secrets: [users]
     volumes:
       - ./Caddyfile:/etc/caddy/Caddyfile:ro

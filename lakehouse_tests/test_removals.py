@@ -59,6 +59,7 @@ REMOVALS = {
         destinations/iceberg/engine.py:commit destinations/iceberg/engine.py:transaction
         destinations/iceberg/engine.py:close destinations/iceberg/engine.py:drop_abandoned
     """,
+    "The user has undone adding this file, and the change keeps its text": "portal/changing/saving.py:save",
     "It was never committed, and a writer that is still at work starts again": """
         lake/partition.py:_clean_up lake/folder_store.py:discard lake/folder_store.py:discard_uploads
         orchestration/maintenance.py:cleanup destinations/sql/engines/duckdb.py:drop_abandoned
@@ -69,6 +70,7 @@ REMOVALS = {
         steps/export/database.py:export_table sources/files/locations/folder.py:put
     """,
     "It is temporary, or is written again at once": """
+        portal/changing/saving.py:write_whole
         lake/manifest_cache.py:_save destinations/catalog/hive.py:set_columns
         destinations/sql/grants.py:update_grants destinations/sql/records.py:save_layout
         destinations/sql/modes/full_days.py:_drop_repeats destinations/sql/modes/full_days.py:_meet

@@ -12,7 +12,7 @@ from lakehouse.registry import SOURCES
 PACKAGE = Path(__file__).resolve().parents[1] / "lakehouse"
 # A folder imports only from those before it.
 FOLDERS = """core config lake transform sources privacy destinations steps discovery demo pipeline insight
-orchestration api cli""".split()  # noqa: SIM905
+orchestration api portal cli""".split()  # noqa: SIM905
 # A module beside the folders imports from none of them, or from those up to the one given here.
 REACH = {
     "registry.py": "destinations",  # It names readers and engines, and imports one only when asked.

@@ -7,6 +7,7 @@ x-celery: &celery
 services:
   code: *celery
   daemon: *celery
+  portal: *celery
   webserver: *celery
   webserver-read-only: *celery
 

@@ -20,6 +20,10 @@ spec:
             - {name: USERS_FILE, value: /etc/caddy/users}
             - {name: WEBSERVER, value: "dagster-dagster-webserver:3000"}
             - {name: READ_ONLY_WEBSERVER, value: "dagster-dagster-webserver-read-only:3000"}
+            - {name: PORTAL, value: "lakehouse-portal:3002"}
+            - name: LAKEHOUSE_PORTAL_SECRET
+              valueFrom:
+                secretKeyRef: {name: lakehouse-proxy, key: portal-secret, optional: true}
             - name: LAKEHOUSE_OPERATORS
               valueFrom:
                 secretKeyRef: {name: lakehouse-proxy, key: operators}

@@ -28,7 +28,6 @@ IGNORED = (
     "iceberg*.db*",
     "/.tmp_dagster_home*/",
     "/report*.html",
-    "/uploads/",
     "lakehouse_sources.yml",
 )
 

@@ -2,7 +2,7 @@
 
 import os
 from datetime import date
-from typing import Annotated
+from typing import Annotated, cast
 from urllib.parse import quote
 
 from pydantic import ByteSize, Field, StringConstraints
@@ -16,7 +16,9 @@ URL_VARIABLE = "LAKEHOUSE_PORTAL_URL"
 class PortalConfig(Model):
     url: Annotated[str, StringConstraints(pattern=r"^https?://\S+$")] | None = None
     """Where people open the portal, for Dagster's links. `lakehouse ui` and `deploy/` know it already."""
-    max_upload: Annotated[ByteSize, Field(title="size", gt=0)] = Field(default=ByteSize(10**8))
+    max_upload: Annotated[ByteSize, Field(title="size", gt=0)] = Field(
+        default=cast(ByteSize, "100MB"), validate_default=True
+    )
     """The largest file that may be uploaded."""
 
     def link(self, table: str, day: date | None = None) -> str:

@@ -2,8 +2,17 @@
 
 import os
 import socket
+import sys
 
 import psutil
+
+# A shell starts background jobs with SIGINT ignored, and that is how a child is stopped.
+_MAIN = (
+    "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
+    "from lakehouse.cli.main import main; main(prog_name='lakehouse')"
+)
+COMMAND = (sys.executable, "-P", "-c", _MAIN)
+"""Starts `lakehouse` as a child, whether or not it is on the PATH."""
 
 
 def machine() -> str:

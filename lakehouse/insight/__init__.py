@@ -1,1 +1,1 @@
-"""Reads back what was loaded: verification, the report, alerts, metrics, and tables for notebooks."""
+"""Reads back what was loaded: verification, alerts, metrics, and tables for notebooks."""

@@ -14,7 +14,7 @@ from lakehouse.lake.lake import Lake
 from lakehouse.lake.manifest import DataFile
 from lakehouse.orchestration.compat import DATA_VERSION
 from lakehouse.orchestration.markdown import as_plain_text
-from lakehouse.orchestration.naming import asset_key
+from lakehouse.orchestration.naming import asset_key, portal_link
 from lakehouse.pipeline.outcomes import Cleaned, Extracted, Failed, Layer, Loaded
 from lakehouse.transform.quality.profile import describe_column, describe_distinct
 
@@ -34,7 +34,9 @@ def materialization(outcome: Passed, lake: Lake) -> dg.AssetMaterialization:
     return dg.AssetMaterialization(
         asset_key(LAYERS[type(outcome)], outcome.table),
         partition=outcome.manifest.ds.isoformat(),
-        metadata={"dagster/partition_row_count": outcome.manifest.rows, **_metadata(outcome, lake)},
+        metadata={"dagster/partition_row_count": outcome.manifest.rows}
+        | portal_link(outcome.table, outcome.manifest.ds)
+        | _metadata(outcome, lake),
         tags={DATA_VERSION: outcome.manifest.version, "dagster/data_version_is_user_provided": "true"},
     )
 
@@ -46,6 +48,7 @@ def failure_observation(table: Table[Any], layer: Layer, failed: Failed, lake: L
         "status": "failed. The warehouse keeps what it had of this day",
         "cause": without_values(failed.message, table),
         "next step": f"{_NEXT_STEPS[layer]} `lakehouse run {where}` shows the cause with its values.",
+        **portal_link(table, failed.day),
     }
     if layer is Layer.CLEAN and (failure := lake.failure(table, failed.day).manifest):
         raw = lake.raw(table, failed.day).manifest

@@ -18,6 +18,11 @@ def prefixed_key(project: Project, *path: str) -> dg.AssetKey:
     return dg.AssetKey([project.prefix, *path] if project.prefix else path)
 
 
+def portal_link(table: Table[Any], day: date | None = None) -> dict[str, Any]:
+    """Metadata that leads to the rows, which Dagster does not store."""
+    return {"portal": dg.MetadataValue.url(table.source.project.settings.portal.link(str(table), day))}
+
+
 def dagster_name(project: Project, name: str) -> str:
     """For an op, job, schedule, sensor, group or pool."""
     return f"{project.prefix}_{_ascii(name)}" if project.prefix else _ascii(name)

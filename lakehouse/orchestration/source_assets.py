@@ -20,7 +20,7 @@ from lakehouse.orchestration.checks import check_specs
 from lakehouse.orchestration.dead_runs import mark_process
 from lakehouse.orchestration.failed_days import days_failure
 from lakehouse.orchestration.faults import RETRY_POLICY, reported_safely, storage_errors
-from lakehouse.orchestration.naming import asset_key, daily_partitions, source_name, step_name
+from lakehouse.orchestration.naming import asset_key, daily_partitions, portal_link, source_name, step_name
 from lakehouse.orchestration.requests import DAYS_A_RUN
 from lakehouse.pipeline.outcomes import Cleaned, Failed, Layer, Warned
 from lakehouse.pipeline.work import consecutive
@@ -73,7 +73,8 @@ def _spec(layer: Layer, table: Table[Any]) -> dg.AssetSpec:
         group_name=source_name(source),
         kinds={layer.value, kind},
         owners=table.owners,
-        metadata={"dagster/table_name": str(table)} if layer is Layer.WAREHOUSE else {},
+        metadata=portal_link(table)
+        | ({"dagster/table_name": str(table)} if layer is Layer.WAREHOUSE else {}),
         skippable=True,
     )
 

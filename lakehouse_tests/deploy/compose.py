@@ -10,10 +10,12 @@ from lakehouse_tests.servers import packages
 DEPLOY = Path(__file__).resolve().parents[2] / "deploy"
 ONE_MACHINE = ["compose.yaml"]
 WORKERS = ["compose.yaml", "celery/compose.yaml"]
+EDITABLE = ["compose.yaml", "editable/compose.yaml"]
 SETTINGS = {
     "LAKEHOUSE_ADDRESS": "localhost",
     "LAKEHOUSE_OPERATORS": "olga omar",
     "MINIO_PASSWORD": "minio-secret",
+    "PORTAL_SECRET": "the-proxy-knows-this",
     "POSTGRES_PASSWORD": "postgres-secret",
     "PROJECT": str(DEPLOY / "kubernetes"),  # Any folder without a .env.
     "REDIS_PASSWORD": "redis-secret",

@@ -18,13 +18,13 @@ DOCKERFILE = (compose.DEPLOY / "Dockerfile").read_text()
 VALUES = yaml.safe_load((compose.DEPLOY / "kubernetes/values.yaml").read_text())
 
 
-@pytest.mark.parametrize("files", [compose.ONE_MACHINE, compose.WORKERS])
+@pytest.mark.parametrize("files", [compose.ONE_MACHINE, compose.WORKERS, compose.EDITABLE])
 def test_only_the_proxy_is_published(files):
     assert [name for name, service in compose.services(files).items() if "ports" in service] == ["proxy"]
 
 
 @pytest.mark.parametrize(
-    "name", ["POSTGRES_PASSWORD", "MINIO_PASSWORD", "REDIS_PASSWORD", "LAKEHOUSE_OPERATORS"]
+    "name", ["POSTGRES_PASSWORD", "MINIO_PASSWORD", "REDIS_PASSWORD", "PORTAL_SECRET", "LAKEHOUSE_OPERATORS"]
 )
 def test_no_password_or_operator_has_a_default(name):
     done = compose.resolve(compose.WORKERS, **{name: ""})
@@ -39,7 +39,23 @@ def test_the_projects_secrets_reach_only_where_runs_execute(tmp_path):
     services = compose.services(compose.WORKERS, PROJECT=str(tmp_path))
 
     holders = {name for name, it in services.items() if "LAKEHOUSE_PRIVACY_KEY" in it.get("environment", {})}
-    assert holders == {"code", "worker"}
+    assert holders == {"code", "portal", "worker"}
+
+
+def test_the_portal_allows_edits_only_where_they_last(tmp_path):
+    (tmp_path / ".env").write_text("SHOP_PASSWORD=old\n")
+
+    fixed, editable = (
+        compose.services(each, PROJECT=str(tmp_path)) for each in (compose.ONE_MACHINE, compose.EDITABLE)
+    )
+
+    assert "--no-edits" in fixed["portal"]["command"]
+    assert "--no-edits" not in editable["portal"]["command"]
+    for service in (editable["code"], editable["portal"]):
+        assert [(each["source"], each["target"]) for each in service["volumes"]] == [
+            (str(tmp_path), "/opt/lakehouse/project")
+        ]
+        assert "SHOP_PASSWORD" not in service["environment"]
 
 
 def test_the_image_has_every_extra_that_needs_no_java_unless_others_are_chosen():

@@ -1,0 +1,1 @@
+"""The portal: pages that show how a project is doing, and forms that change it."""

@@ -1,0 +1,1 @@
+"""The forms that change a project or start a run. Only operators reach them."""

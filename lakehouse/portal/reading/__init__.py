@@ -1,0 +1,1 @@
+"""The pages that only read, which `lakehouse report` copies too."""
