@@ -49,6 +49,8 @@ def add(project: "Project", url: str, name: str | None, update: bool, **places: 
         click.echo(f"Left out {len(draft.left_out)}; the end of the file says why.")
     for variable in variables:
         click.echo(f"Saved {variable} in .env. Keep that file out of version control.")
+    if draft.can_capture:
+        click.echo("The server is ready for change capture. To use it, uncomment `capture: log`.")
     _name_other_schemas(draft, path.stem)
     click.echo(f"Next: lakehouse run {path.stem}")
 

@@ -11,6 +11,7 @@ from lakehouse.config.project import Project, Source
 from lakehouse.config.sources.files import SCHEMES
 from lakehouse.core.columns.names import MAX_NAME_BYTES, fold
 from lakehouse.discovery.draft import SourceDraft, Wanted
+from lakehouse.discovery.log import suggest_log
 from lakehouse.discovery.passwords import hide_secrets, save_variables
 from lakehouse.errors import LakehouseError, UsageError
 from lakehouse.lake.known_tables import KnownTables
@@ -34,6 +35,7 @@ def look_at(
         found = " ".join([*reasons, *draft.schema_lines()])
         raise UsageError(f"Found no tables to read. Check the URL, --schema or --database. {found}".strip())
     draft.options["url"] = written_url
+    suggest_log(draft, project)
     return draft
 
 

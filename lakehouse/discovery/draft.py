@@ -49,6 +49,8 @@ class SourceDraft:
     other_schemas: dict[str, list[str]] = field(default_factory=dict)
     """Each with its tables."""
     remarks: dict[str, str] = field(default_factory=dict)
+    can_capture: bool = False
+    """Whether the server is ready for `capture: log`."""
 
     def yaml(self) -> str:
         lines = ["# A table without a cursor or a date in its path is copied whole on each run."]
@@ -60,6 +62,10 @@ class SourceDraft:
             f"{name}: {_to_yaml(value)}{_comment(self.remarks.get(name))}"
             for name, value in self.options.items()
         ]
+        if self.can_capture:
+            lines.append(
+                "# capture: log # the server is ready for it: reads every change, and scans no table"
+            )
         lines += ["tables:", *(f"  {line}" for line in self.table_lines(set()))]
         return "\n".join([*lines, *(f"# {line}" for line in self.schema_lines()), ""])
 

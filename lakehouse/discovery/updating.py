@@ -10,7 +10,6 @@ import yaml
 
 from lakehouse.config.loader import ConfigError, load_project
 from lakehouse.config.project import Project, Source
-from lakehouse.config.table import Capture
 from lakehouse.core.columns.names import fold
 from lakehouse.discovery.adding import draft_source, remember_tables
 from lakehouse.discovery.draft import SourceDraft
@@ -75,16 +74,15 @@ def write_update(update: Update, project: Project) -> None:
 
 def _fitted(draft: SourceDraft, source: Source[Any], prefix: str) -> SourceDraft:
     """Follows the options that the file already has."""
-    is_captured = all(table.config.capture is Capture.LOG for table in source.tables.values())
+    is_captured = any(table.config.is_captured for table in source.tables.values())
     tables, left_out = [], {prefix + name: reason for name, reason in draft.left_out.items()}
     for table in draft.tables:
         if source.config.cursor_timezone:
             table.options.pop("cursor_timezone", None)
             table.suggestions = [each for each in table.suggestions if each[0] != "cursor_timezone"]
         if is_captured and "key" not in table.options:
-            left_out[prefix + table.name] = "has no key, which `capture: log` needs"
-        else:
-            tables.append(replace(table, name=prefix + table.name))
+            table.set("capture", "query", "it has no key, which `capture: log` needs")
+        tables.append(replace(table, name=prefix + table.name))
     return replace(draft, tables=tables, left_out=left_out)
 
 

@@ -74,7 +74,8 @@ class LogRecord:
 
     def __init__(self, store: Store, owner: Source[Any] | Table[Any]) -> None:
         self._store = store
-        self.tables = {owner.name: owner} if isinstance(owner, Table) else owner.tables
+        self._owned = {owner.name: owner} if isinstance(owner, Table) else owner.tables
+        self.tables = {name: each for name, each in self._owned.items() if each.config.capture is Capture.LOG}
         self.folder = f"logs/{owner if isinstance(owner, Table) else owner.name}"
         self.key = f"{self.folder}/position.json"
         stored, self._tag = store.document(_Document, self.key)
@@ -82,7 +83,7 @@ class LogRecord:
 
     @property
     def changes(self) -> dict[Table[Any], Changes]:
-        tables = self.tables
+        tables = self._owned
         return {tables[name]: each for name, each in self.document.changes.items() if name in tables}
 
     def next_position(self, position: str) -> LogPosition:
@@ -96,6 +97,12 @@ class LogRecord:
         document = self.document.model_copy(update=fields)
         self._tag = self._store.swap(self.key, document.to_bytes(), self._tag)
         self.document = document
+
+    def stop_following(self, names: Iterable[str], reason: str, position: str | None = None) -> None:
+        """These tables' changes are passed over until each has had a new snapshot."""
+        held, stopped = self.document, {"options": "", "outdated": reason}
+        captured = held.captured | {name: held.captured[name].model_copy(update=stopped) for name in names}
+        self.write(log=self.next_position(position or held.log.position), captured=captured)
 
     def require_current(self) -> None:
         """Raises `ConflictError` if another run has committed since the record was read."""

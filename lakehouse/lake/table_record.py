@@ -27,6 +27,8 @@ class _Document(Versioned):
     """Those have changed, and the rows that were stored before have yet to be read again."""
     needs_rebuild: bool = False
     """The columns have changed in a way that the published days have yet to follow."""
+    whole_from: date | None = None
+    """For a table that is copied whole and once came from a log: earlier days do not have all its rows."""
     retired: dict[str, tuple[str, ...]] = {}
     """By flat table, former columns that the warehouse has yet to drop."""
 
@@ -84,6 +86,10 @@ class TableRecord:
     @property
     def needs_rebuild(self) -> bool:
         return self._document.needs_rebuild
+
+    @property
+    def whole_from(self) -> date | None:
+        return self._document.whole_from
 
     @property
     def retired(self) -> dict[str, tuple[str, ...]]:

@@ -110,7 +110,7 @@ class Cleaner:
 
     @property
     def cursor(self) -> TypedField | None:
-        reference = self.table.config.cursor
+        reference = self.table.config.cursor or self.schema_registry.former_cursor
         found = self.schema_registry.find(reference, top_level=True) if reference else None
         return found if found and found.type else None
 

@@ -71,6 +71,7 @@ class SchemaRegistry:
         self.has_tombstones = bool(table.config.deleted)
         self.has_as_of = False
         self.alterations = recorded[0].alterations if recorded else None
+        self.former_cursor = recorded[0].former_cursor if recorded else None
         self.top = RegisteredTable(table.name, (), None, exists=True)
         self.tables: dict[FieldPath, RegisteredTable] = {(): self.top}
         for flat in recorded:
@@ -85,6 +86,7 @@ class SchemaRegistry:
                 parent=each.parent.name if each.parent else None,
                 columns=tuple(each.columns()),
                 alterations=None if each.parent else self.alterations,
+                former_cursor=None if each.parent else self.former_cursor,
             )
             for each in self.tables.values()
             if each.exists

@@ -122,7 +122,7 @@ def test_a_lake_from_a_backup_is_behind_the_slot(shop, tmp_path):
             "ALTER TABLE u_a REPLICA IDENTITY FULL;",
         ),
         ("unlogged table u (id int primary key, v text)", {}, "ALTER TABLE u SET LOGGED;"),
-        ("view u as select * from t", {}, "without `capture: log`"),
+        ("view u as select * from t", {}, "`capture: query`"),
         ("table u (id int primary key, v text, w int generated always as (id) virtual)", {}, "`select`"),
         ("table u (id int primary key, v text); create table kid () inherits (u)", {}, "inherited_rows"),
         ("table u (id int primary key, v text)", {"key": ["nope"]}, "must be columns"),

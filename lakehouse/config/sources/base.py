@@ -34,6 +34,8 @@ class SourceConfig(Model, Generic[TableOptions]):
     """Whether its rows are messages, each with a partition, an offset and a time."""
     has_cursor_ranges: ClassVar[bool] = False
     """Whether it can be asked for any range of a cursor, at a cost that suits the range."""
+    has_change_log: ClassVar[bool] = False
+    """Whether it takes `capture: log`."""
     holds_bson: ClassVar[bool] = False
     runs_user_code: ClassVar[bool] = True
     """Whether rows come from code that may use pandas, guess a header, or ignore the table's options."""

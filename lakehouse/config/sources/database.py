@@ -11,6 +11,8 @@ from lakehouse.config.table import Capture, TableConfig
 
 
 class DatabaseTable(TableConfig):
+    read_by: Literal["query", "log"] | None = Field(None, alias="capture")
+    """In place of the source's `capture`."""
     _is_captured: bool = PrivateAttr(False)
 
     @property
@@ -38,6 +40,7 @@ class DatabaseTable(TableConfig):
 
 class DatabaseSource(SourceConfig[TableOptions]):
     has_cursor_ranges = True
+    has_change_log = True
     runs_user_code = False
 
     capture: Literal["query", "log"] = "query"
@@ -49,9 +52,9 @@ class DatabaseSource(SourceConfig[TableOptions]):
 
     @model_validator(mode="after")
     def _mark_tables(self) -> Self:
-        for name, table in self.tables.items() if self.capture == "log" else ():
+        for name, table in self.tables.items():
             assert isinstance(table, DatabaseTable)
-            if fault := table.capture_fault():
-                raise ValueError(f"{name}: with `capture: log`, a table {fault}")
-            table._is_captured = True
+            table._is_captured = (table.read_by or self.capture) == "log"
+            if table.is_captured and (fault := table.capture_fault()):
+                raise ValueError(f"{name}: with `capture: log`, a table {fault}. Or give it `capture: query`")
         return self

@@ -37,7 +37,7 @@ class SqlTable(DatabaseTable):
         return self.model_copy(update={"select": fields})
 
     def capture_fault(self) -> str | None:
-        return "cannot be a `query`: put it in a source of its own" if self.query else super().capture_fault()
+        return "cannot be a `query`" if self.query else super().capture_fault()
 
     @model_validator(mode="after")
     def _check_query(self) -> Self:

@@ -61,6 +61,8 @@ class FlatTable(Record):
     parent: str | None = None
     columns: tuple[Column, ...] = ()
     alterations: Alterations | None = None
+    former_cursor: str | None = None
+    """The column that was the cursor until the table moved to a log. It still dates those versions."""
 
 
 def arrow_schema(columns: Iterable[Column]) -> "pa.Schema":

@@ -88,6 +88,12 @@ class Warehouse:
         """The days whose rows the table has, even if it needs a rebuild."""
         return self._days_if(table, lambda each: each.top.exists)
 
+    def layout(self, table: Table[Any]) -> Layout | None:
+        """How the table was loaded, if that is on record."""
+        if not (self.speaks_sql and self._engine.exists and (records := Records(self._engine)).exist):
+            return None
+        return records.layouts([table]).get(table.name)
+
     def _days_if(self, table: Table[Any], counts: Callable[[TargetTables], bool]) -> dict[date, LoadedDay]:
         if not (self._engine.exists and (records := Records(self._engine)).exist):
             return {}

@@ -8,7 +8,6 @@ from typing import Any
 
 from lakehouse.config import days
 from lakehouse.config.project import Project, Source, Table
-from lakehouse.config.table import Capture
 from lakehouse.core.redaction import redact
 from lakehouse.errors import LakehouseError
 from lakehouse.insight.monitoring.incidents import Finding
@@ -40,7 +39,7 @@ def log_states(project: Project) -> Iterator[LogState]:
         source = owner.source if isinstance(owner, Table) else owner
         record = LogRecord(store, owner)
         held, position = record.document, json.loads(record.document.log.position)
-        is_read = any(table.config.capture is Capture.LOG for table in record.tables.values())
+        is_read = bool(record.tables)
         if position is None or held.read_at is None or not (is_read or held.captured):
             continue
         backlog, error = Backlog(), None

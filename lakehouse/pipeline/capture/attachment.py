@@ -24,8 +24,9 @@ def open_change_log(source: Source[Any], record: LogRecord) -> Iterator[ChangeLo
 
 
 def check_log(source: Source[Any]) -> None:
-    with open_change_log(source, LogRecord(open_lake(source.project).store, source)) as log:
-        if problems := log.problems(list(source.tables.values())):
+    record = LogRecord(open_lake(source.project).store, source)
+    with open_change_log(source, record) as log:
+        if problems := log.problems(list(record.tables.values())):
             raise SetupError("".join(f"\n        {each}" for each in problems))
 
 
@@ -41,6 +42,4 @@ def detach(source: Source[Any]) -> list[str]:
 def _give_up_position(lake: Lake, source: Source[Any]) -> None:
     record = LogRecord(lake.store, source)
     if json.loads(record.document.log.position) is not None:
-        stopped = {"options": "", "outdated": "the source was detached"}
-        captured = {name: each.model_copy(update=stopped) for name, each in record.document.captured.items()}
-        record.write(log=record.next_position("null"), captured=captured)
+        record.stop_following(record.document.captured, "the source was detached", "null")

@@ -58,8 +58,10 @@ class CaptureExtractor(LogExtractor):
         before = source.window(day).end if day < source.project.today() else None
         reading.read(before, may_snapshot=self._is_present(day))
         _errors[self.reader] = reading.errors
-        captured = {table.name: each.known for table, each in reading.tables.items() if each.known}
         held, more = pending.record.document, dict[str, object]()
+        captured = held.captured | {
+            table.name: each.known for table, each in reading.tables.items() if each.known
+        }
         if captured != held.captured:
             more["captured"] = captured
         if reading.gap:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakehouse.config.table import TableConfig
+from lakehouse.config.sources.database import DatabaseTable
 from lakehouse.core.columns.raw import RAW_AS_OF, RAW_DELETED, RAW_SNAPSHOT
 from lakehouse.core.streams import prefetch
 from lakehouse.errors import EmptyTableError
@@ -52,7 +52,7 @@ class TableChanges:
     @property
     def _options(self) -> str:
         config = self._table.config
-        own = {"key", "deletes", *type(config).model_fields.keys() - TableConfig.model_fields.keys()}
+        own = {"key", "deletes", *type(config).model_fields.keys() - DatabaseTable.model_fields.keys()}
         options = config.model_dump(mode="json", include=own, exclude_defaults=True)
         return fingerprint(options, self._table.source.config.types)
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from lakehouse.config.project import Table
 from lakehouse.core.columns.limits import Limits
-from lakehouse.core.columns.raw import RAW_DELETED, RAW_GONE, RAW_SWEPT
+from lakehouse.core.columns.raw import RAW_AS_OF, RAW_DELETED, RAW_GONE, RAW_SWEPT
 from lakehouse.core.redaction import redact
 from lakehouse.core.streams import prefetch
 from lakehouse.core.user_code import load_function
@@ -140,9 +140,10 @@ class DayCleaning:
             learn_key_formats(self._lake, self._table, self._record.tables, self._schema_registry)
             self._record.save(self._schema_registry.flat_tables())
             is_revised = manifest is None or manifest.raw_revision < raw.revision
-            manifest = self._partition.commit(
-                for_storing(finished.manifest(raw, settings, self._checks), self._table)
-            )
+            manifest = finished.manifest(raw, settings, self._checks)
+            if self._lacks_rows(raw):
+                manifest = manifest.model_copy(update={"has_unreadable_keys": True})
+            manifest = self._partition.commit(for_storing(manifest, self._table))
             if self._listener:
                 self._listener.confirm(self._table, manifest)
             if is_revised and raw.revision > 1:
@@ -193,11 +194,16 @@ class DayCleaning:
         except DataError as error:
             message = without_causes(error) if self._table.config.sensitive else str(error)
             self._fail(raw, message, with_rejected_rows=False)
-        if raw.state != "not_captured" and (
-            refusal := day_rules.refusal(current.cleaner, self._record.tables)
-        ):
+        refusal = raw.state != "not_captured" and day_rules.refusal(current.cleaner, self._record.tables)
+        if refusal and not (refusal == day_rules.NO_ROWS and self._lacks_rows(raw)):
             self._fail(raw, refusal, with_rejected_rows=current.cleaner.rejected > 0)
         return current
+
+    def _lacks_rows(self, raw: RawManifest) -> bool:
+        """Whether a table that is copied whole has only changes on this day, so that it deletes nothing."""
+        if not self._table.is_full or (first := self._record.whole_from) is None:
+            return False
+        return raw.ds < first or (raw.ds == first and (not raw.rows or RAW_AS_OF in raw.columns))
 
     def _new_pass(self) -> CleanPass:
         self._partition.discard()

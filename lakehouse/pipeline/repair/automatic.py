@@ -15,6 +15,7 @@ from lakehouse.pipeline.extract.extractor import Extractor
 from lakehouse.pipeline.outcomes import Failed, Layer, Outcome, Warned
 from lakehouse.pipeline.repair.erasures import resume_erasures
 from lakehouse.pipeline.repair.losses import refuse_losses
+from lakehouse.pipeline.repair.moving import follow_moves
 from lakehouse.pipeline.repair.start_date import follow_start_date
 from lakehouse.pipeline.repair.wrong_clock import MistimedDays
 from lakehouse.pipeline.survey import Survey
@@ -43,6 +44,7 @@ class AutomaticRepairs:
             refuse_losses(survey)
         yield from self._repair_clock(surveys)
         yield from resume_erasures(self._layers, self._lake, self._warehouse, self._load_id)
+        yield from follow_moves(list(self._layers), self._lake, self._warehouse)
         for extractor in extractors:
             yield from follow_start_date(extractor, self._warehouse, self._load_id)
 

@@ -19,6 +19,7 @@ from lakehouse.pipeline.clean.retyping import infer_columns
 from lakehouse.pipeline.clean.stored_keys import days_without_id_types
 from lakehouse.pipeline.outcomes import Checked, Cleaned, Failed, Layer, Loaded, Outcome, Warned
 from lakehouse.pipeline.repair.losses import refuse_losses
+from lakehouse.pipeline.repair.moving import follow_moves
 from lakehouse.pipeline.repair.recovery import Recovery
 from lakehouse.pipeline.repair.wrong_clock import MistimedDays
 from lakehouse.pipeline.survey import Survey
@@ -60,6 +61,7 @@ def rebuild(
         if not remask:
             PolicyFile(lake.store, table).read_if_masks_agree()
     flush_log(lake.store, tables)
+    yield from follow_moves(tables, lake, warehouse)
     rewritten = {}
     for table in tables:
         file = PolicyFile(lake.store, table)

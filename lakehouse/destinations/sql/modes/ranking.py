@@ -39,7 +39,9 @@ class Ranking:
         in_order = not self._cursor or (self._is_dated_by_cursor and not self.table.is_full)
         self._ranks_by_date = self.table.load is LoadMode.SCD2 and in_order
         # Without a cursor or dates, the place in the lake decides as it is.
-        self._ranks_by_as_of = self.has_as_of and bool(self.table.config.cursor or self._ranks_by_date)
+        self._ranks_by_as_of = self.has_as_of and bool(
+            self._cursor or self.table.config.cursor or self._ranks_by_date
+        )
 
     @property
     def follows_dates(self) -> bool:

@@ -128,7 +128,7 @@ class TableFacts:
         }
 
     def problems(self, key: Sequence[str], wanted: Sequence[str], version: int) -> Iterator[str]:
-        elsewhere = "Load it in a source without `capture: log`."
+        elsewhere = "Give it `capture: query`."
         generated = {each["name"]: each["generated"] for each in self.columns if each["generated"]}
         unlogged = [name for name, kind in generated.items() if kind != "s" or version < _GENERATED_VERSION]
         for part in self.parts:

@@ -208,7 +208,8 @@ class PostgresLog(ChangeLog):
 
     def _tidy(self, connection: Connection) -> None:
         """Stops publishing tables that have left the source, as far as the role may."""
-        if not self._is_tidy and len(self._plans) == len(self.source.tables):
+        captured = [table for table in self.source.tables.values() if table.config.is_captured]
+        if not self._is_tidy and len(self._plans) == len(captured):
             self._is_tidy = True
             others = connection.execute(
                 "select prrelid::regclass::text from pg_publication_rel, pg_publication as own "
