@@ -49,8 +49,8 @@ def run(
     output_format: str,
 ) -> None:
     """Load every day that is missing, open, out of date or has new files, then run dbt."""
-    from lakehouse.api.run import RunRequest, alert_after_run, run_project
-    from lakehouse.cli.progress import RunReport
+    from lakehouse.api.run import RunRequest
+    from lakehouse.cli.progress import run_and_report
     from lakehouse.pipeline.extract.extractor import ExtractOptions
 
     tables = [table for tables in project.select(selectors).values() for table in tables]
@@ -58,22 +58,14 @@ def run(
     request = RunRequest(
         project, selectors, days, ExtractOptions(refresh, replace), not no_dbt, full_refresh, models
     )
-    if not (project.asset_files or any(map(_may_use_pandas, tables))):
-        spare_arrow_pandas()
+    spare_pandas(project, tables)
     if follow:
         if days or full_refresh:
             raise click.UsageError(
                 "--follow loads whatever is due, so it takes no dates and no --full-refresh."
             )
         sys.exit(0 if _follow(project, selectors) else 1)
-    report = RunReport()
-    try:
-        succeeded = run_project(request, "command", report)
-    finally:
-        report.print_summary(output_format)
-        for problem in alert_after_run(project):
-            report.say(f"warning: {problem}")
-    sys.exit(0 if succeeded else 1)
+    run_and_report(request, output_format)
 
 
 def _follow(project: "Project", selectors: tuple[str, ...]) -> bool:
@@ -112,5 +104,10 @@ def _follow(project: "Project", selectors: tuple[str, ...]) -> bool:
     return is_well
 
 
-def _may_use_pandas(table: "Table[Any]") -> bool:
-    return bool(table.checks or table.config.transform or table.source.config.runs_user_code)
+def spare_pandas(project: "Project", tables: "list[Table[Any]]") -> None:
+    """Saves its import, where nothing that the command runs can need it."""
+    may_use_it = (
+        each.checks or each.config.transform or each.source.config.runs_user_code for each in tables
+    )
+    if not (project.asset_files or any(may_use_it)):
+        spare_arrow_pandas()

@@ -7,6 +7,7 @@ import click
 
 from lakehouse.cli.options import format_option, project_options, selectors_argument
 from lakehouse.cli.output import print_rows, printable
+from lakehouse.cli.run import spare_pandas
 from lakehouse.core.redaction import redact
 from lakehouse.errors import LakehouseError, UsageError
 
@@ -32,6 +33,7 @@ def sweep(project: "Project", selectors: tuple[str, ...], force: bool, output_fo
         raise UsageError(
             "None of these tables is swept. Give one with a cursor `sweep: true`, or use `lakehouse resync`."
         )
+    spare_pandas(project, tables)
     rows, failures = [], []
     for table in tables:
         try:

@@ -95,4 +95,6 @@ def stored_originals(table: Table[Any], lake: Lake) -> set[str]:
 def delete_originals(table: Table[Any], lake: Lake, keys: Collection[str]) -> None:
     if keys and table.config.capture is Capture.GROWING_FILE:
         lake.store.delete([arrivals_key(table)])  # It points to the copies, and is made again from the file.
-    lake.store.delete(sorted(keys))
+    # What sweeps have noted of rows' checksums could confirm a guess at an erased or masked value.
+    noted = lake.store.sizes(table_folder("checksums", table.source.name, table.name))
+    lake.store.delete(sorted([*keys, *noted]))

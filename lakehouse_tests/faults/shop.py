@@ -18,6 +18,8 @@ TABLES = {
     "customers": {"cursor": "at", "key": ["id"], "load": "scd2"},
     "payments": {"cursor": "at", "load": "append"},
 }
+# The model follows days. A sweep would make every day the second edition at once.
+UNSWEPT_TABLES = {name: {"sweep": False, **options} for name, options in TABLES.items()}
 API_TABLES = {
     name: {"path": f"/{name}/{{ds}}-0.json", "records": "data", **options}
     | {"paginate": {"type": "next_url", "next": "next"}}

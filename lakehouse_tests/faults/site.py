@@ -106,7 +106,7 @@ class Site:
             link = self.servers["source"].service.folder / "live"
             link.unlink(missing_ok=True)
             link.symlink_to(edition)
-        project.source("shop", **{"url": self._source_url, "tables": shop.TABLES} | place | options)
+        project.source("shop", **{"url": self._source_url, "tables": shop.UNSWEPT_TABLES} | place | options)
 
     def save(self, name: str) -> None:
         _copy(self.folder, self._saved / name)

@@ -10,7 +10,7 @@ from bson import Binary, Int64, ObjectId
 
 from lakehouse.privacy.key import VARIABLE
 from lakehouse_tests.governance.people import ANN, BOB
-from lakehouse_tests.project import D1, D2, D3
+from lakehouse_tests.project import D1, D2
 from lakehouse_tests.warehouse import stand_ins
 from lakehouse_tests.warehouse.conftest import site  # noqa: F401
 from lakehouse_tests.warehouse.feeding import only_on
@@ -59,9 +59,7 @@ def test_sweeps_and_verification_agree_with_masks_and_erasure(people):
     assert people.sql("SELECT phone FROM crm.people ORDER BY phone") == [(1,), (2,), (3,)]
     assert people.holding(ANN) == set()
 
-    [(her_hash,)] = people.glob(
-        "raw/crm/people", f"SELECT email FROM files WHERE ds = '{D3}' AND email NOTNULL"
-    )
+    [(her_hash,)] = people.glob("raw/crm/people", "SELECT email FROM files WHERE _raw_swept_at NOTNULL")
     people.forget(f"email={ANN}")
     people.forget("phone=1")
     assert people.holding(her_hash) == set()

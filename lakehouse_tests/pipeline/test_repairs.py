@@ -2,10 +2,12 @@
 
 from datetime import datetime
 
+import dagster as dg
 import pytest
 
 from lakehouse.insight.monitoring.findings import run_findings
 from lakehouse.lake.lake import open_lake
+from lakehouse.orchestration.source_assets import build_source_assets
 from lakehouse.pipeline.sweep import checksums, due, sweep
 from lakehouse.sources.sql.checksums import SqlChecksums
 from lakehouse_tests.clock import set_time
@@ -186,6 +188,70 @@ def test_scd0_gets_missed_keys_and_keeps_the_rest(sqlite):  # noqa: F811
     assert project.sql("select count(*), count(*) filter (state = 'new') from src.first") == [
         (ROWS + 3, ROWS)
     ]
+
+
+def test_a_day_with_repairs_passes_its_checks_and_is_sealed_without_replaced_rows(sqlite, monkeypatch):  # noqa: F811
+    unique = {"type": "expect_column_values_to_be_unique", "column": "id", "on_fail": "block"}
+    tables = {"history": MODES["history"] | {"checks": [unique]}}
+    project = fill(sqlite, tables)
+    apply(sqlite, tables, f"insert into {{}} values (900, 'c', 'first', '{D3} 09:00:00')")
+    project.run()
+    apply(sqlite, tables, f"update {{}} set state = 'older', at = '{D1} 09:00:00' where id = 900")
+    project.run()
+    declare(sqlite, {"history": MODES["history"]})
+    apply(sqlite, tables, f"insert into {{}} values (901, 'c', 'first', '{D3} 09:00:00')")
+    project.run()
+    apply(sqlite, tables, "update {} set state = 'second' where id = 901")
+    declare(sqlite, tables)
+    set_time(monkeypatch, "2024-01-04 14:00")
+    assert "duplicate_keys" not in project.run()
+    assert project.sql(
+        "select id, state, _valid_to is null from src.history where id >= 900 order by all"
+    ) == [
+        (900, "first", False),
+        (900, "older", True),
+        (901, "second", True),
+    ]
+
+
+def test_a_bad_row_is_brought_once_and_rejected(sqlite):  # noqa: F811
+    project = fill(sqlite, {"merged": {"key": "id"}})
+    project.run()
+    apply(sqlite, ["merged"], f"insert into {{}} values (null, 'c', 'keyless', '{D1} 09:00:00')")
+    assert "1 row missed" in project.run()
+    assert "repaired" not in project.run()
+    assert len(project.rows("rejected", "src.merged")) == 1
+
+
+def test_repairs_outlast_an_earlier_start_date_and_a_change_of_key(sqlite):  # noqa: F811
+    tables = {name: MODES[name] for name in ("merged", "appended")}
+    project = fill(sqlite, tables)
+    project.settings(start_date=D3)
+    project.run()
+    apply(sqlite, tables, *MISCHIEF)
+    project.run()
+    project.settings(start_date=D1)
+    assert "repaired" not in project.run()
+    assert_equal(sqlite, tables)
+    declare(sqlite, tables | {"merged": {"key": "code"}})
+    project.cli("rebuild")
+    project.run()
+    assert_equal(sqlite, tables)
+    assert not project.rows("rejected", "src.merged")
+
+
+def test_the_schedule_does_the_sweeps_that_are_due(sqlite, monkeypatch):  # noqa: F811
+    tables = {name: MODES[name] for name in ("merged", "appended")}
+    project = fill(sqlite, tables)
+    project.run()
+    apply(sqlite, tables, *MISCHIEF)
+    set_time(monkeypatch, "2024-01-04 02:00")
+    assets = build_source_assets(project.load().sources["src"])
+    config = {"ops": {assets.op.name: {"config": {"closing": True}}}}
+    result = dg.materialize([assets], partition_key=D3, run_config=config)
+    assert_equal(sqlite, tables)
+    checks = [each for each in result.get_asset_check_evaluations() if each.check_name == "repaired_rows"]
+    assert sum("2 rows deleted" in each.description and not each.passed for each in checks) == len(tables)
 
 
 def test_when_sweeps_are_due(postgres, monkeypatch):  # noqa: F811

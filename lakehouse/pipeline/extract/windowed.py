@@ -43,23 +43,20 @@ class WindowExtractor(Extractor):
         fresh = self.read(raw)
         is_updated_in_place = config.key and config.cursor and not self.table.is_full
         is_kept = is_updated_in_place and not self.options.replace
-        marks = held.columns if held else {}
-        # A repair's place among the rows is its rank, so from the first one on the day only grows.
+        marks = held.columns if held and not self.table.is_full else {}
+        # A repair's place among the rows is its rank, so from the first one on they keep their order.
         is_repaired = RAW_AS_OF in marks and self.table.load.needs_key
+        is_final = state == "sealed" or self.options.refresh
         # A key that returns to a former spelling must come after that spelling's tombstone.
-        only_grows = (
-            is_kept
-            and RAW_RESPELLED not in marks
-            and (is_repaired or (state == "open" and not self.options.refresh) or self._may_amend(raw))
-        )
-        swept = (
-            repair_files(self.lake, held, [RAW_SWEPT, *[RAW_AS_OF] * (not only_grows)])
-            if held and not self.table.is_full
-            else ()
-        )
+        keeps_order = is_kept and RAW_RESPELLED not in marks and (is_repaired or not is_final)
+        apart = [RAW_SWEPT] if keeps_order or self.options.replace else [RAW_SWEPT, RAW_AS_OF]
+        swept = repair_files(self.lake, held, apart) if held and marks else ()
         earlier = [file for file in raw.files if is_kept and file.rows and file not in swept]
-        if earlier and only_grows:
-            files = raw.files + self._store_changes(raw, fresh, earlier)
+        if earlier and keeps_order:
+            added, returned_rows = self._store_changes(raw, fresh, earlier)
+            files = raw.files + added
+            if is_final:
+                files = self._without_replaced(raw, files, returned_rows)
         elif swept and self.table.load.needs_key:
             # A later position wins a tie: a repair beats what vanished, and loses to what came back.
             returned, vanished = self._with_vanished_versions(fresh, earlier)
@@ -92,8 +89,11 @@ class WindowExtractor(Extractor):
 
     def _store_changes(
         self, raw: RawDay, fresh: Iterable[pa.RecordBatch], earlier: list[DataFile]
-    ) -> tuple[DataFile, ...]:
-        """Stores the source's rows that the day lacks, and those that have gone back to an earlier state."""
+    ) -> tuple[tuple[DataFile, ...], Identities]:
+        """Stores the source's rows that the day lacks, and those that have gone back to an earlier state.
+
+        Returns those files, and the contents of all the source's rows.
+        """
         stored = self._identities(earlier, contents)
         returned: list[Identities] = []
 
@@ -102,18 +102,36 @@ class WindowExtractor(Extractor):
             return returned[-1]
 
         added = store_batches(raw, _without(fresh, [stored], noted))
-        is_current = _among(stored, _sorted(returned))
+        is_current = _among(stored, rows := _sorted(returned))
         if is_current.all():
-            return added
+            return added, rows
         # With equal key and cursor the last row wins, so that must be one that the source still has.
         versions = self._identities(earlier, FieldReader(self.table).versions)
         changed = _among(versions, np.unique(versions[~is_current]))
         last = _last_positions(versions, np.flatnonzero(changed))
         reverted = is_current & _among(versions, versions[last[~is_current[last]]])
         if not reverted.any():
-            return added
+            return added, rows
         positions = _last_positions(versions, np.flatnonzero(reverted))
-        return added + store_batches(raw, _rows_at(self.lake.read(earlier), np.sort(positions)))
+        return added + store_batches(raw, _rows_at(self.lake.read(earlier), np.sort(positions))), rows
+
+    def _without_replaced(
+        self, raw: RawDay, files: tuple[DataFile, ...], returned: Identities
+    ) -> tuple[DataFile, ...]:
+        """Leaves out rows that were replaced by one with the same key and cursor, unless by a repair."""
+        raw.publish_files()
+        versions, rows = (
+            self._identities(files, each) for each in (FieldReader(self.table).versions, contents)
+        )
+        is_repair = np.concatenate(
+            [np.full(len(each), RAW_AS_OF in each.schema.names) for each in self.lake.read(files)]
+        )
+        is_kept = _among(versions, np.unique(versions[is_repair]))
+        is_kept[_last_positions(versions, np.arange(len(rows)))] = True
+        is_kept[_last_positions(rows, np.flatnonzero(_among(rows, returned)))] = True
+        if is_kept.all():
+            return files
+        return store_batches(raw, _rows_at(self.lake.read(files), np.flatnonzero(is_kept)))
 
     def _identities(self, files: Iterable[DataFile], identify: Identify) -> Identities:
         return np.concatenate([identify(batch) for batch in self.lake.read(files)])

@@ -19,6 +19,7 @@ from lakehouse.lake.raw_day import RawDay
 from lakehouse.pipeline.extract.extractor import ExtractOptions, Extractor, store_batches
 from lakehouse.pipeline.outcomes import Failed, Warned
 from lakehouse.pipeline.repair.rebuild import build_on_raw
+from lakehouse.pipeline.sweep.repair_files import repair_files
 from lakehouse.sources.day_spool import DaySpool
 from lakehouse.sources.reader import WindowReader
 
@@ -51,14 +52,16 @@ def split_by_cursor(extractor: Extractor, raw: RawDay) -> None:
     """
     table, lake, held = extractor.table, extractor.lake, raw.manifest
     assert held is not None
-    with closing(DaySpool(table, extractor.privacy_filter.apply(lake.read(raw.files)))) as spool:
+    repairs = repair_files(lake, held)  # They stay after the rows that they replace.
+    read = lake.read(file for file in raw.files if file not in repairs)
+    with closing(DaySpool(table, extractor.privacy_filter.apply(read))) as spool:
         for day in days_between(table.source.start_date, raw.day - ONE_DAY):
             with lake.raw(table, day) as earlier:
                 if earlier.manifest is None:
                     earlier.publish(store_batches(earlier, spool.read(day)), held.state, held.origin)
         if min(spool.days, default=raw.day) < raw.day:
             own = chain.from_iterable(spool.read(day) for day in spool.days if day >= raw.day)
-            files = store_batches(raw, own)
+            files = store_batches(raw, own) + repairs
             rows = sum(file.rows for file in files)
             inputs = [each.model_copy(update={"rows": rows}) for each in held.inputs]
             raw.publish(files, held.state, held.origin, inputs, held.parsed_with)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from datetime import date
-from functools import partial
 from typing import Any
 
 from lakehouse.config.project import Table
@@ -46,15 +45,9 @@ def sweep_due(tables: Sequence[Table[Any]], load_id: str, resync: Resync | None 
     with closing(open_reader(source)) as reader:
         for table in tables:
             try:
-                if (
-                    resync
-                    or lake.record(table).needs_fill
-                    or SweepRecord(table, lake, lake.raw_days(table)).is_due(
-                        partial(_has_checksums, reader, table)
-                    )
-                ):
+                if resync or _is_due(table, lake, reader):
                     done.append(
-                        repair(table, lake, reader, force=bool(resync and resync.force), resync=bool(resync))
+                        _repair(table, lake, reader, force=bool(resync and resync.force), whole=bool(resync))
                     )
                     yield done[-1]
             except PermanentError as error:
@@ -67,10 +60,8 @@ def sweep_due(tables: Sequence[Table[Any]], load_id: str, resync: Resync | None 
     yield from failures
 
 
-def sweep(
-    table: Table[Any], load_id: str, *, force: bool = False, resync: bool = False, every_row: bool = False
-) -> Iterator[Outcome]:
-    """Sweeps a table now, whether or not it is due. The options are those of `repair`."""
+def sweep(table: Table[Any], load_id: str, *, force: bool = False) -> Iterator[Outcome]:
+    """Sweeps a table now, whether or not it is due. `force` accepts any number of deletions."""
     project = table.source.project
     lake = open_lake(project)
     with open_warehouse(project, lake) as warehouse:
@@ -79,7 +70,7 @@ def sweep(
         (mistimed := MistimedDays(survey)).refuse_if_doubtful()
         yield from mistimed.repair(warehouse, load_id)
     with closing(open_reader(table.source)) as reader:
-        swept = repair(table, lake, reader, force=force, resync=resync, every_row=every_row)
+        swept = _repair(table, lake, reader, force=force, whole=False)
     yield swept
     with open_warehouse(project, lake) as warehouse:
         # Not only this sweep's days: an earlier one may have crashed.
@@ -92,24 +83,12 @@ def sweep(
         ]
     if due:
         yield from _load([table], due, load_id)
-    if swept.days and not (resync or every_row):
+    if swept.days:
         yield _check(swept)
 
 
-def repair(
-    table: Table[Any],
-    lake: Lake,
-    reader: Reader,
-    *,
-    force: bool = False,
-    resync: bool = False,
-    every_row: bool = False,
-) -> Swept:
-    """Makes raw equal the source.
-
-    `force` accepts any number of deletions. `resync` reads the table whole, and trusts no checksum.
-    `every_row` stores a new version of each key, even where it is the same.
-    """
+def _repair(table: Table[Any], lake: Lake, reader: Reader, *, force: bool, whole: bool) -> Swept:
+    """Makes raw equal the source. With `whole` it trusts no checksum."""
 
     def attempt() -> Swept:
         lake.raw(table, table.source.start_date)  # Notes the erasures that the rows will have been through.
@@ -122,13 +101,11 @@ def repair(
             return Swept(table)  # Until a day has passed, the key has no type.
         with open_scratch(table.source.project) as scratch:
             # Even a null has to be stored, or `scd2` would take the column's first value for its filling.
-            restates = every_row or (
-                record.needs_fill and table.load is LoadMode.SCD2 and bool(record.alterations)
-            )
+            restates = record.needs_fill and table.load is LoadMode.SCD2 and bool(record.alterations)
             comparison = Comparison(
                 table, lake, scratch, raws, removes=removes(table, reader), every_row=restates
             )
-            is_large = rows >= _LEAST_ROWS_FOR_CHECKSUMS and not (resync or every_row or record.needs_fill)
+            is_large = rows >= _LEAST_ROWS_FOR_CHECKSUMS and not (whole or record.needs_fill)
             checksums = reader.checksums(table) if is_large else None
             by_checksums = checksums and ChecksumComparison(comparison, lake, checksums)
             with reader.snapshot():
@@ -157,8 +134,9 @@ def repair(
         return despite_races(attempt)
 
 
-def _has_checksums(reader: Reader, table: Table[Any]) -> bool:
-    return reader.checksums(table) is not None
+def _is_due(table: Table[Any], lake: Lake, reader: Reader) -> bool:
+    record = SweepRecord(table, lake, lake.raw_days(table))
+    return record.is_due(lambda: bool(reader.checksums(table))) or lake.record(table).needs_fill
 
 
 def _refuse_if_doubtful(comparison: Comparison, live: int) -> None:
@@ -173,7 +151,8 @@ def _refuse_if_doubtful(comparison: Comparison, live: int) -> None:
     raise DataError(
         f"{table}: {deleted:,} of {live:,} {'keys' if table.config.key else 'rows'} are not at the source. "
         f"{doubt}, so nothing was deleted. If they are really gone, run `lakehouse sweep {table} --force`. "
-        "If the source purges rows that the warehouse should keep, give the table `deletes: keep`."
+        "If the source purges rows that the warehouse should keep, give the table `deletes: keep`; "
+        "if it is often emptied, `allow_empty: true`."
     )
 
 

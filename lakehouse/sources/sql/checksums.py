@@ -120,10 +120,10 @@ class PostgresChecksums(SqlChecksums):
     }
 
     def checksum(self, database: Database) -> Expression:
-        hashes = [
-            sa.func.coalesce(self._hash(each, _number(2 * at + 2)), _number(at))
-            for at, each in enumerate(self._columns)
-        ]
+        hashes = []
+        for column in self._columns:
+            seed, if_null = (_number(int(fingerprint(column.name, each)[:15], 16)) for each in range(2))
+            hashes.append(sa.func.coalesce(self._hash(column, seed), if_null))
         return sa.func.hashint8(_balanced(hashes, "#"))
 
     def _hash(self, column: SourceColumn, seed: Expression) -> Expression:
@@ -134,18 +134,17 @@ class PostgresChecksums(SqlChecksums):
             case "boolean":
                 return sa.func.hashint4extended(sa.cast(value, sa.Integer), seed)
             case "date":
-                bounded = sa.func.least(sa.func.greatest(value, "4713-01-01 BC"), "5874897-01-01")
+                first, last = sa.text("date '4713-01-01 BC'"), sa.text("date '5874897-01-01'")
+                bounded = sa.func.least(sa.func.greatest(value, first), last)
                 days = bounded.op("-")(sa.literal_column("date '2000-01-01'"))  # It refuses `infinity`.
                 return sa.case((value.is_not(None), sa.func.hashint4extended(days, seed)))
             case "timestamp with time zone":
                 return sa.func.timestamp_hash_extended(
                     sa.func.timezone(sa.literal_column("interval '0'"), value), seed
                 )
-            case "numeric":  # Its hash leaves out the sign, and is the same for NaN and zero.
-                sign = sa.cast(sa.func.numeric_cmp(value, _number(0)), sa.BigInteger)
-                return sa.func.hash_numeric_extended(value, seed).op("#")(
-                    sa.func.hashint8extended(sign, seed)
-                )
+            case "numeric":  # Its hash leaves out the sign.
+                sign = sa.func.numeric_cmp(value, _number(0)).op("<<")(_number(8))
+                return sa.func.hash_numeric_extended(value, seed + sign)
         # A column's own collation may take different texts for equal.
         return sa.func.hashtextextended(sa.cast(value, sa.Text).collate("C"), seed)
 

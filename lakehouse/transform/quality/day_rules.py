@@ -23,7 +23,11 @@ def refusal(cleaner: Cleaner, recorded: tuple[FlatTable, ...]) -> str | None:
     is_too_many = rejected > max(_ALWAYS_TOLERATED_ROWS, options.max_rejected * read)
     # A log cannot be read again, so a day of one bad message must not hold back those that follow.
     tolerates_all = options.max_rejected == 1 and options.capture is Capture.LOG
-    if rejected and not tolerates_all and (rejected == read - cleaner.filtered or is_too_many):
+    # A sweep may bring one bad row to a day that has no other.
+    is_all = rejected == read - cleaner.filtered and not (
+        schema_registry.has_as_of and options.capture is Capture.WINDOW
+    )
+    if rejected and not tolerates_all and (is_all or is_too_many):
         share = (
             f"more than `max_rejected` ({options.max_rejected * 100:g}%)"
             if rejected < read

@@ -1,5 +1,6 @@
 """Runs a table's declared checks on a day, keeping in memory only the columns that they name."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from threading import Lock
@@ -9,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from lakehouse.config.checks import Check
+from lakehouse.config.table import Capture
 from lakehouse.core.columns import types
-from lakehouse.core.columns.names import DELETED, SEPARATOR
+from lakehouse.core.columns.names import AS_OF, DELETED, SEPARATOR
 from lakehouse.core.columns.schema import arrow_schema
 from lakehouse.core.suggestions import did_you_mean
 from lakehouse.lake.manifest import CheckResult
@@ -23,13 +25,15 @@ from lakehouse.transform.quality.row_buffer import RowBuffer
 from lakehouse.transform.schema_registry import RegisteredTable
 from lakehouse.transform.shape_rules import folded_path, folded_reference
 from lakehouse.transform.typed_field import TypedField
-from lakehouse.transform.values import DIGITS_IN_DOUBLE
+from lakehouse.transform.values import DIGITS_IN_DOUBLE, present
 
 PIECE_BYTES = 16 * 2**20
 _COLUMN_ARGUMENTS = ("column", "column_A", "column_B", "column_list")
 _VALUE_ARGUMENTS = ("min_value", "max_value", "value_set")
 _ONE_AT_A_TIME = Lock()  # Threads share the Great Expectations context, and the filter of warnings.
 _EXISTS = "expect_column_to_exist"
+# A repair may repeat a row of its day, and comes out of order.
+_AMONG_ROWS = re.compile("columns?_(values_)?to_be_(unique$|increasing|decreasing)")
 
 
 class Gate:
@@ -37,7 +41,7 @@ class Gate:
 
     def __init__(self, cleaner: Cleaner) -> None:
         self._cleaner = cleaner
-        self._whole, self._piece = RowBuffer(), RowBuffer()
+        self._whole, self._piece, self._without_repairs = RowBuffer(), RowBuffer(), RowBuffer()
         self._verdicts: dict[str, list[Verdict]] = {
             check.name: [] for check in cleaner.table.checks if expectations.needs_no_other_row(check)
         }
@@ -58,13 +62,16 @@ class Gate:
         for (buffer, name), checks in served.items():
             columns = {column for each in checks for column in self._columns_of(*each)}
             rejects, rows = any(check.on_fail == "reject" for check, _ in checks), cleaned.source_rows[name]
-            buffer.add(
-                name, cleaned.tables[name], columns, ~np.isin(rows, tombstones), rows if rejects else None
-            )
+            skipped = np.isin(rows, tombstones)
+            if buffer is self._without_repairs and AS_OF in top.schema.names:
+                skipped |= np.isin(rows, cleaned.source_rows[self._cleaner.table.name][present(top[AS_OF])])
+            buffer.add(name, cleaned.tables[name], columns, ~skipped, rows if rejects else None)
         if self._ends_pieces and self._piece.bytes >= PIECE_BYTES:
             self._end_piece()
 
     def _buffer_for(self, check: Check) -> RowBuffer:
+        if _AMONG_ROWS.search(check.type) and self._cleaner.table.config.capture is Capture.WINDOW:
+            return self._without_repairs
         return self._piece if check.name in self._verdicts else self._whole
 
     def _end_piece(self) -> None:

@@ -38,10 +38,9 @@ def count_duplicates(versions: Versions, manifest: CleanManifest) -> None:
     if not (repeats := surplus(same_key, rows)):
         return
     counts.superseded += (surplus(same_version, rows) if versions.is_dated else repeats).total()
-    if any(column.name == names.AS_OF for column in manifest.tables[0].columns):
-        return  # Such a day keeps every state that was read, in order.
     # A full day should hold each key once, whatever the cursors say.
     tied, live = same_key if versions.writer.table.is_full else same_version, f"{rows} AND NOT _deleted"
+    live += " AND _as_of IS NULL" * versions.ranking.has_as_of  # Such a row is meant to replace others.
     ties = surplus(tied, live)
     if 0 < ties.total() <= _MOST_COMPARED:
         group = f"OVER (PARTITION BY {listed(tied)} ORDER BY _row_id {_WHOLE_GROUP})"
