@@ -124,7 +124,10 @@ class FolderStore(Store):
 
     def delete(self, keys: list[str]) -> None:
         for key in keys:
-            (self._root / key).unlink(missing_ok=True)
+            (path := self._root / key).unlink(missing_ok=True)
+            if path.parent.name.startswith("revision="):  # Each run of an open day may drop one.
+                with suppress(OSError):
+                    path.parent.rmdir()
 
     def listing(self, folder: str) -> dict[str, FileInfo]:
         found, top = {}, str(self._root / folder)

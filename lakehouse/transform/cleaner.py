@@ -150,7 +150,7 @@ class Cleaner:
             columns = arrays[table.name] = self._typed_columns(table, rows, keep, validation)
             columns[names.ROW_ID] = pa.array(row_ids[rows.path][keep])
             columns[names.DS] = pa.repeat(self.day, int(keep.sum()))
-            if rows.parent:
+            if rows.parent is not None:  # One without rows is false.
                 columns[names.PARENT_ID] = pa.array(row_ids[rows.parent.path][rows.parent_rows[keep]])
                 columns[names.INDEX] = pa.array(rows.indexes()[keep])
 

@@ -28,7 +28,7 @@ def load(shop, *ids, status=0):
 def test_rows_that_are_only_added_leave_no_revision(events):
     for ids in ([5], [5, 6, 7], [5, 6, 7, 8, 8], [1, 5, 6, 7, 7, 8, 8]):
         assert load(events, *ids) == []
-    assert [path for path in events.folder.glob("lake/revisions/**/*") if path.is_file()] == []
+    assert list(events.folder.glob("lake/revisions/*/*/*/*")) == []
     events.cli("verify")
 
 

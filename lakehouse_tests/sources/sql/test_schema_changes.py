@@ -327,3 +327,13 @@ def test_amended_history_is_the_same_in_any_order_of_loading(people):
         people.project.run("--date", day)
     assert people.periods("t") == [(1, D1, D2), (1, D3, None), (2, D1, None), (3, D1, None)]
     assert people.select("t", "tier") == [(None,), (1,), (1,), (1,)]
+
+
+def test_history_gains_an_array_and_then_has_a_day_without_rows(postgres, monkeypatch):
+    people = People(postgres, monkeypatch)
+    people.tables(t=CURSOR | {"load": "scd2"})
+    people.run(D1)
+    people.execute("alter table people add tags int[] default '{4,5}'")
+    people.run(D3)
+    assert people.project.sql("SELECT count(*), sum(value)::INT FROM src.t__tags") == [(6, 27)]
+    assert people.periods("t") == [(n, D1, None) for n in (1, 2, 3)]
