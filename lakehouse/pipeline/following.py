@@ -105,6 +105,7 @@ class Follower:
         """False if a new failure has ended the ticks, for a whole run to look into."""
         while self._goes_on(until):
             recorder = Recorder(f"load_{self._source.name}", self._ticked, self.caller, days={self._day})
+            recorder.will_retry = True
             was_failing, has_failed = self.is_failing, True
             try:
                 with recorder.recording():

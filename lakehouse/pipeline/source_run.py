@@ -96,18 +96,14 @@ class SourceRun:
             extractors = [self._extractor(table, self._options) for table in self._layers]
             yield from repairs.before_extracting(days, extractors)
             self._audit_refresh(days)
-            collections = self._layers if self._source.config.holds_bson else ()
-            fields = {table: recorded_fields(table, self._lake) for table in collections}
+            fields = self._recorded_fields()
 
             for day in days:
                 with self._loader.early(day, may_load) as early:
                     yield from self._publish_day(day, early)
                 if day != days[-1] and self._loader.is_due and may_load():
                     yield from self._loader.load()
-            for table, known in fields.items():
-                despite_races(
-                    partial(notice_fields, table, self._lake, known, needs_fill=table in self._tables_read)
-                )
+            self._notice_fields(fields)
             yield from self._loader.load(is_last=True)
 
             yield from repairs.after_loading(self._reader, self._tables_read, self._failed_days, self._reload)
@@ -115,6 +111,17 @@ class SourceRun:
         yield from repairs.sweep_again()
         if self._source.project.settings.catalog:
             yield from catalog_warnings(self._source.project, self._layers, self._load_id)
+
+    def _recorded_fields(self) -> dict[Table[Any], set[str]]:
+        """Of collections, whose documents alone show a change."""
+        collections = self._layers if self._source.config.holds_bson else ()
+        return {table: recorded_fields(table, self._lake) for table in collections}
+
+    def _notice_fields(self, before: dict[Table[Any], set[str]]) -> None:
+        for table, known in before.items():
+            despite_races(
+                partial(notice_fields, table, self._lake, known, needs_fill=table in self._tables_read)
+            )
 
     def _publish_day(self, day: date, early: EarlyLoad) -> Iterator[Outcome]:
         """Extracts and cleans the day of each table. The loader gets it only if none has failed."""

@@ -58,6 +58,7 @@ class Ticker(SourceRun):
             self._is_new = False
         for extractor in extractors:
             extractor.read_again()
+        fields = self._recorded_fields()
         outcomes: list[Outcome] = []
         for day in days:
             with self._loader.early(day, lambda: False) as early:
@@ -69,6 +70,7 @@ class Ticker(SourceRun):
             if isinstance(each, Cleaned)
         }
         if not versions.items() <= self._loaded.items() and not self._refreshes.any_unfinished(days):
+            self._notice_fields(fields)
             outcomes += self._loader.load()
         self._loaded |= {
             (each.table, each.manifest.ds): each.manifest.version
