@@ -59,8 +59,9 @@ def create_app(portal: Portal) -> Flask:
     @app.get("/", defaults={"path": ""})
     @app.get("/<path:path>")
     def read(path: str) -> str:
-        snapshot = portal.snapshots.newest()
-        pages, first = Pages(snapshot, viewer()), path.partition("/")[0]
+        first, name, *_ = *path.split("/"), ""
+        snapshot = portal.snapshots.newest(name)
+        pages = Pages(snapshot, viewer())
         if (page := pages.find(path, request.args)) is None:
             if snapshot.is_updating:
                 message = "The portal is still reading the lake. This page updates by itself."

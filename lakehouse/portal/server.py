@@ -18,7 +18,7 @@ def serve(portal: Portal, listener: socket.socket, prefix: str, *, with_parent: 
     if with_parent:
         threading.Thread(target=_follow, args=[os.getppid()], daemon=True).start()
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-    portal.snapshots.newest()
+    threading.Thread(target=portal.snapshots.keep_up, daemon=True).start()
     # It takes in a whole request before the application can refuse that as too large.
     largest = 2 * portal.snapshots.project().settings.portal.max_upload + 2**24
     # `identify` wants to see a proxy's headers, in order to refuse them.

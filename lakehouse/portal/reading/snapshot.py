@@ -25,6 +25,7 @@ from lakehouse.insight.monitoring.logs import log_findings
 from lakehouse.lake.folder_store import FolderStore
 from lakehouse.lake.lake import Lake, open_lake
 from lakehouse.lake.manifest import fingerprint
+from lakehouse.lake.run_log import RunLog
 from lakehouse.portal.reading.history import History
 from lakehouse.portal.reading.models import Model, manifest_path, read_models
 from lakehouse.portal.reading.summary import TableSummary, summarize
@@ -70,6 +71,7 @@ class Snapshots:
         self._models_key = self._logs_key = ""
         self._logs: list[Finding] = []
         self._asking_logs = threading.Thread()
+        self._wanted, self._viewed_at = "", float("-inf")
         self._asked = self._answered = 0
         self._busy_since: float | None = None
         folder = project.state_folder / project.default_name("portal")
@@ -88,15 +90,12 @@ class Snapshots:
                     self.faults = tuple(error.faults)
             return self._project
 
-    def newest(self) -> Snapshot:
-        """Waits a moment for a fresh one, which is enough for a small project or a small change."""
+    def newest(self, wanted: str = "") -> Snapshot:
+        """Waits a moment for a fresh one, which is enough for a small change. `wanted` is read first."""
         with self._changed:
-            self._asked += 1
-            asked = self._asked
-            if self._busy_since is None:
-                self._busy_since = time.monotonic()
-                threading.Thread(target=self._work, name="snapshots", daemon=True).start()
-            is_long = time.monotonic() - self._busy_since > _SECONDS_BETWEEN_LOOKS
+            self._wanted, self._viewed_at = wanted, time.monotonic()
+            asked, busy_since = self._ask()
+            is_long = time.monotonic() - busy_since > _SECONDS_BETWEEN_LOOKS
             is_fresh = self._changed.wait_for(
                 lambda: self._answered >= asked, 0 if is_long else _PATIENCE_SECONDS
             )
@@ -105,7 +104,24 @@ class Snapshots:
             snapshot if is_fresh or is_long or snapshot.is_updating else replace(snapshot, is_updating=True)
         )
 
+    def keep_up(self) -> None:
+        """Follows the runs while nobody looks, so that the morning's first page has the night's."""
+        while True:
+            with self._changed:
+                _, busy_since = self._ask()
+                self._changed.wait_for(lambda: self._busy_since is None)
+            time.sleep(max(_OLD_AFTER_SECONDS, _REST * min(time.monotonic() - busy_since, 60)))
+
+    def _ask(self) -> tuple[int, float]:
+        """The request's number, and since when the thread that will answer it has been at work."""
+        self._asked += 1
+        if self._busy_since is None:
+            self._busy_since = time.monotonic()
+            threading.Thread(target=self._work, name="snapshots", daemon=True).start()
+        return self._asked, self._busy_since
+
     def complete(self) -> Snapshot:
+        self._viewed_at = time.monotonic()
         while self._update():
             pass
         if self._asking_logs.is_alive():
@@ -137,6 +153,7 @@ class Snapshots:
     def _read(self, project: Project) -> bool:
         last = self._snapshot
         lake = last.lake if last.lake and last.project is project else open_lake(project)
+        lake.run_log = RunLog(lake.store)  # An erasure rewrites the log, and a lake may be replaced.
         history = last.history.updated(project, lake)
         summaries = dict(last.summaries or self._stored(project))
         keys = {table: _key(table, history) for table in project.tables}
@@ -145,9 +162,10 @@ class Snapshots:
             for each, key in keys.items()
             if str(each) not in summaries or summaries[str(each)].key != key
         ]
-        # A run holds a DuckDB file, so asking meanwhile would only wait.
-        is_running = any(run.status == "running" for run in history.unfinished)
-        old = [] if is_running else [each for each in _old(project, summaries) if each not in pending]
+        failing = {name for failure in history.log.failures for name in failure.days}
+        pending.sort(key=lambda table: (str(table) != self._wanted, str(table) not in failing))
+        is_watched = time.monotonic() - self._viewed_at < _OLD_AFTER_SECONDS
+        old = [each for each in _old(project, summaries) if each not in pending] if is_watched else []
         manifest = manifest_path(project)
         builds = [run.id for run in history.log.last.values() if run.name in ("dbt", "forget", "remask")]
         models_key = fingerprint(builds, manifest.exists() and manifest.stat().st_mtime_ns, project.settings)
@@ -169,8 +187,9 @@ class Snapshots:
             )
 
         publish(last.models)
-        self._ask_logs(project, fingerprint(history.log.sequence, time.time() // _OLD_AFTER_SECONDS))
-        publish(last.models)
+        if is_watched:
+            self._ask_logs(project, fingerprint(history.log.sequence, time.time() // _OLD_AFTER_SECONDS))
+            publish(last.models)
         warehouse, until = open_warehouse(project, lake), time.monotonic() + _SECONDS_BETWEEN_LOOKS
         if models_key != self._models_key:
             models, self._models_key = read_models(project, warehouse), models_key
