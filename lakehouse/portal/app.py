@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import ExitStack
+from dataclasses import replace
 
 from flask import Blueprint, Flask, Response, g, request
 from werkzeug.exceptions import Forbidden, HTTPException, NotFound
@@ -12,7 +13,7 @@ from lakehouse.portal.access import identify
 from lakehouse.portal.changing import adding, editing, launching, uploading
 from lakehouse.portal.reading.pages import Pages
 from lakehouse.portal.rendering import POLICY
-from lakehouse.portal.serving import Portal, render, viewer
+from lakehouse.portal.serving import Portal, project, render, viewer
 
 logger = logging.getLogger(__name__)
 
@@ -61,6 +62,8 @@ def create_app(portal: Portal) -> Flask:
     def read(path: str) -> str:
         first, name, *_ = *path.split("/"), ""
         snapshot = portal.snapshots.newest(name)
+        if snapshot.project is not project():  # A field that has just been marked is hidden at once.
+            snapshot = replace(snapshot, project=project(), is_updating=not snapshot.error)
         pages = Pages(snapshot, viewer())
         if (page := pages.find(path, request.args)) is None:
             if snapshot.is_updating:
@@ -69,7 +72,7 @@ def create_app(portal: Portal) -> Flask:
                     "error.html", "One moment", None, heading="One moment", message=message, is_waiting=True
                 )
             raise NotFound("The table or the day is not in this project, or the address is misspelt.")
-        context = {"project": snapshot.project, "pages": pages, "snapshot": snapshot, **page.context}
+        context = {"pages": pages, "snapshot": snapshot, **page.context}
         return render(page.template, page.title, _SECTIONS.get(first, first), **context)
 
     @app.errorhandler(Exception)

@@ -79,5 +79,6 @@ def _breakable(name: object) -> Markup:
 
 
 def _prose(message: str) -> Markup:
-    """What a message has in backticks is code."""
+    """What a message has in backticks is code. The pages show rejected rows without the command."""
+    message = re.sub(r" See `lakehouse rejected [^`]*`\.", "", message)
     return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(message))))

@@ -38,8 +38,9 @@ def install_project(folder, root):
 class Installation:
     def __init__(self, root, services, replacements):
         self.root, self.services, self.processes = root, services, {}
-        self.ports = {port: str(free_port()) for port in ("3000", "3001", "4000")}
+        self.ports = {port: str(free_port()) for port in ("3000", "3001", "3002", "4000")}
         self._replacements = replacements | {"/opt/lakehouse": str(root), "0.0.0.0": HOST}
+        self._replacements["webserver:3000"] = f"{HOST}:{self.ports['3000']}"
         self.ui = Dagster(f"http://{HOST}:{self.ports['3000']}", root / "services.log")
         workspace = root / "workspace.yaml"
         text = workspace.read_text().replace("host: code", f"host: {HOST}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import date, timedelta
 from typing import Any
 
-from lakehouse.config.project import Source, Table
+from lakehouse.config.project import Project, Source, Table
 from lakehouse.core.columns.names import fold
 from lakehouse.insight.monitoring.freshness import stale_findings
 from lakehouse.pipeline.recording import KILLED
@@ -149,7 +149,7 @@ def _failed_days(table: Table[Any], faults: list[Fault], tables: dict[Table[Any]
     held = [str(other) for other, summary in tables.items() if {*days} & {*summary.days_marked(Mark.WAITING)}]
     return Problem(
         f"{table} failed for {spans(days)}",
-        newest.error.partition(" See `lakehouse rejected")[0],
+        newest.error,
         f"{f'It holds back {listed(held)}. ' if held else ''}"
         "Correct the data or the table's settings, then run it again.",
         page,
@@ -314,6 +314,9 @@ def _days(group: Iterable[Standing]) -> list[date]:
 
 
 def source_file(source: Source[Any]) -> str:
-    folder = source.project.folder
-    found = (path for path in folder.glob("sources/*.y*ml") if fold(path.stem) == source.name)
-    return f"sources/{next(found, folder / source.name).name}"
+    return yaml_file(source.project, "sources", source.name)
+
+
+def yaml_file(project: Project, folder: str, name: str) -> str:
+    found = (path.name for path in project.folder.glob(f"{folder}/*.y*ml") if fold(path.stem) == name)
+    return f"{folder}/{next(found, f'{name}.yaml')}"

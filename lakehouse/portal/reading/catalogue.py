@@ -99,15 +99,18 @@ def _entries(snapshot: Snapshot) -> Iterator[Entry]:
 
 
 def lineage(entries: dict[str, Entry], name: str, *, upstream: bool) -> list[list[str]]:
-    """What it is made from, or what is made from it: the nearest first, each name once."""
-    levels, seen = [[name]], {name}
-    while True:
-        known = [entries[each] for each in levels[-1] if each in entries]
-        further = {other for each in known for other in (each.parents if upstream else each.children)} - seen
-        if not further:
-            return levels[1:]
-        levels.append(sorted(further))
-        seen |= further
+    """What it is made from, or what is made from it, nearest first. Each is at the end of its longest way."""
+    distances, level = dict[str, int](), {name}
+    for distance in range(len(entries)):
+        known = [entries[each] for each in level if each in entries]
+        if not (
+            level := {other for each in known for other in (each.parents if upstream else each.children)}
+        ):
+            break
+        distances |= dict.fromkeys(level, distance)
+    return [
+        sorted(each for each in distances if distances[each] == far) for far in sorted({*distances.values()})
+    ]
 
 
 def search(entries: dict[str, Entry], query: str | None) -> Iterator[tuple[Entry, ColumnSummary | None]]:

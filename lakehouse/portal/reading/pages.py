@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from lakehouse.config.days import days_between
 from lakehouse.lake.run_log import Run
 from lakehouse.pipeline.recording import KILLED
-from lakehouse.portal.reading.attention import RECENT, Problem, problems, source_file
+from lakehouse.portal.reading.attention import RECENT, Problem, problems, source_file, yaml_file
 from lakehouse.portal.reading.catalogue import Entry, catalogue, lineage, search
 from lakehouse.portal.reading.charts import daily_chart, months
 from lakehouse.portal.reading.history import RunLine
@@ -193,7 +193,9 @@ class Pages:
             "below": lineage(self.entries, entry.name, upstream=False),
             "own_problems": [problem for problem in self.problems if entry.name in problem.about],
             "summary": None,
-            "file": f"steps/{entry.name.partition('.')[2]}.yaml" if entry.kind == "step" else "",
+            "file": yaml_file(self.project, "steps", entry.name.partition(".")[2])
+            if entry.kind == "step"
+            else "",
         }
         if entry.table and entry.kind == "table":
             summary = self.snapshot.tables[entry.table]
@@ -281,7 +283,7 @@ class Pages:
         return {"line": line, "error": error, "standing": line.has_failed and self.standing_of(line, run)}
 
     def _run(self, number: int) -> Page | None:
-        if not (run := self._entry_of(number)):
+        if not (run := self._entry_of(number)) or run.status == "running":
             return None
         errors = defaultdict[tuple[str, str], set[date]](set)
         for failure in run.failures:
