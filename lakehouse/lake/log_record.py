@@ -41,6 +41,8 @@ class Captured(Record):
 
     signature: Any = None
     """The database's own description of the table."""
+    columns: tuple[str, ...] = ()
+    """Those that its changes may have, where the source has a schema."""
     options: str = ""
     """A fingerprint of the options that choose its rows and columns."""
     outdated: str = ""

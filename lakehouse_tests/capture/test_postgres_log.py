@@ -225,7 +225,7 @@ def test_partitions_are_rows_of_their_parent(empty_shop):
         "alter table t attach partition t_b for values in ('b')",
     ):
         shop.execute(statement)
-        assert "new snapshot of t" in shop.run()
+        assert "shop.t: Took a new snapshot" in shop.run()
         assert shop.loaded() == shop.rows("select id, v from t order by id")
 
 
@@ -367,3 +367,33 @@ def test_verify_and_resync_find_what_the_log_never_had(shop):
     shop.project.cli("resync", "shop")
     shop.project.cli("verify", "--source")
     assert shop.project.glob("raw/shop/t", "select count(*) from files") == [(5,)]
+
+
+def test_a_column_that_came_and_went_between_two_runs(shop):
+    shop.run()
+    shop.execute("alter table t add secret text", "update t set secret = 's'", "alter table t drop secret")
+    shop.execute(
+        "alter table t rename v to w", "update t set w = 'x' where id = 1", "alter table t rename w to v"
+    )
+    shop.run()
+    assert shop.loaded(columns="columns('^[^_]')") == [(1, "x"), (2, "b")]
+
+
+def test_columns_that_are_not_selected_cost_no_snapshot(shop):
+    shop.capture(t={"select": ["v"]})
+    shop.run()
+    shop.execute("alter table t add other int default 1", "update t set v = 'x', other = 2 where id = 1")
+    assert "snapshot" not in shop.run()
+    assert shop.loaded(columns="columns('^[^_]')") == [(1, "x"), (2, "b")]
+
+
+def test_an_erased_row_stays_out_of_changes_and_snapshots(shop):
+    shop.run()
+    shop.execute("update t set v = 'private' where id = 1")
+    shop.run()
+    shop.project.cli("forget", "shop.t", "--where", "id=1", "--yes")
+    shop.execute("update t set v = v || '!'")
+    for command in (["run"], ["resync", "shop"], ["rebuild"]):
+        shop.project.cli(*command)
+        assert shop.loaded() == [(2, "b!")]
+        assert shop.project.glob("raw/shop/t", "select distinct id from files") == [(2,)]

@@ -92,7 +92,7 @@ def test_a_table_that_left_the_publication_for_a_time(shop):
             "update t set v = v || '+'",
             f"alter publication {name} {after}",
         )
-        assert "new snapshot of t" in shop.run()
+        assert "shop.t: Took a new snapshot" in shop.run()
         assert shop.loaded() == shop.rows("select * from t order by id")
 
 

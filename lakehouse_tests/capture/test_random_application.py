@@ -6,7 +6,7 @@ from lakehouse_tests.keeping_up.application import HIDDEN, HONEST, MIGRATIONS
 from lakehouse_tests.keeping_up.play import KEYED, Play
 from lakehouse_tests.keeping_up.stores import SqlStore
 
-BEHAVIOURS = (*HONEST, *HIDDEN, *MIGRATIONS, "drop_table", "rebuild")
+BEHAVIOURS = (*HONEST, *HIDDEN, *MIGRATIONS, "drop_table", "create_table", "rebuild", "resync", "verify")
 
 
 @pytest.mark.parametrize("seed", [1, *(pytest.param(each, marks=pytest.mark.slow) for each in range(2, 12))])

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import date
 from functools import partial
 from typing import Any
@@ -24,8 +25,17 @@ from lakehouse.pipeline.extract.pending_rows import PendingRows
 from lakehouse.privacy import audit
 from lakehouse.sources.reader import Reader
 
-# One table's extractor reads the log for all. Each raises its own table's error.
-_errors: WeakKeyDictionary[Reader, dict[Table[Any], LakehouseError]] = WeakKeyDictionary()
+
+@dataclass
+class _Findings:
+    """One table's extractor reads the log for all, and each reports on its own table."""
+
+    errors: dict[Table[Any], LakehouseError] = field(default_factory=dict)
+    remarks: dict[Table[Any], str] = field(default_factory=dict)
+
+
+_WAITING = "It waits for a run of today, to take a snapshot"
+_findings: WeakKeyDictionary[Reader, _Findings] = WeakKeyDictionary()
 
 
 class CaptureExtractor(LogExtractor):
@@ -33,9 +43,16 @@ class CaptureExtractor(LogExtractor):
 
     _reading: LogReading
 
+    @property
+    def _findings(self) -> _Findings:
+        return _findings.setdefault(self.reader, _Findings())
+
+    def warnings(self) -> list[str]:
+        return [*super().warnings(), *filter(None, [self._findings.remarks.pop(self.table, None)])]
+
     def extract(self, raw: RawDay, listener: BatchListener) -> RawManifest:
         manifest = super().extract(raw, listener)
-        if error := _errors.get(self.reader, {}).get(self.table):
+        if error := self._findings.errors.get(self.table):
             raise error
         return manifest
 
@@ -57,7 +74,7 @@ class CaptureExtractor(LogExtractor):
         reading = self._reading = LogReading(self.reader.change_log(), self.lake, pending, start)
         before = source.window(day).end if day < source.project.today() else None
         reading.read(before, may_snapshot=self._is_present(day))
-        _errors[self.reader] = reading.errors
+        self._findings.errors = reading.errors
         held, more = pending.record.document, dict[str, object]()
         captured = held.captured | {
             table.name: each.known for table, each in reading.tables.items() if each.known
@@ -69,13 +86,19 @@ class CaptureExtractor(LogExtractor):
         if reading.has_more:
             more["read_at"] = held.read_at
         elif before and not reading.has_taken_snapshot:
-            more["read_at"] = held.read_at if reading.gap else max(before, held.read_at or before)
+            more["read_at"] = max(before, held.read_at or before)
         return reading.position, more
 
     def _acknowledge(self, position: Any) -> None:
-        for table, reason in self._reading.reloaded.items():
-            audit.record(self.lake.store, "refresh", table, f"a new snapshot: {reason}")
-        self._remarks += tuple(self._reading.remarks())
+        reading, remarks = self._reading, self._findings.remarks
+        for table, changes in reading.tables.items():
+            if table in reading.reloaded:
+                audit.record(self.lake.store, "refresh", table, f"a new snapshot: {reading.reloaded[table]}")
+                remarks[table] = f"Took a new snapshot: {reading.reloaded[table]}."
+            elif changes.outdated and table not in reading.errors:
+                remarks[table] = f"{_WAITING}: {changes.outdated}."
+            elif remarks.get(table, "").startswith(_WAITING):
+                del remarks[table]
         self.reader.change_log().acknowledge(position)
 
 

@@ -1,7 +1,5 @@
 """One read of a database's log: the changes since the position, and the snapshots that are due."""
 
-from collections import defaultdict
-from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
@@ -49,7 +47,7 @@ class LogReading:
         self._is_lost = start is None
 
     def read(self, before: datetime | None, *, may_snapshot: bool) -> None:
-        """A snapshot shows the present, so one that is due makes the read go on past `before`."""
+        """A snapshot shows the present, so it makes the read go on past `before`. A gap cannot wait."""
         for table, changes in self.tables.items():
             try:
                 changes.compare(self._log)
@@ -57,25 +55,17 @@ class LogReading:
                 self._give_up(table, error, "it could not be read for a time")
         self._follow(None, before)
         for _ in range(_MOST_SNAPSHOTS):
-            if self.has_more or not (may_snapshot and (due := self._ready(self._due))):
+            if self.has_more or not ((may_snapshot or self.gap) and (due := self._ready(self.due))):
                 return
             self._take_snapshot(due)
             self._follow(None, None)  # Some servers' snapshots are a little ahead of their position.
-        for table in () if self.has_more else self._due:
+        for table in () if self.has_more else self.due:
             reason = self.tables[table].outdated
             self.errors[table] = TransientError(f"{table} is out of date after each snapshot: {reason}.")
 
-    def remarks(self) -> Iterator[str]:
-        by_reason = defaultdict(list)
-        for table, reason in self.reloaded.items():
-            by_reason[reason].append(table.name)
-        for reason, names in by_reason.items():
-            yield f"Took a new snapshot of {', '.join(names)}: {reason}."
-        for table in () if self.has_more else self._due:
-            yield f"{table.name} waits for a run of today, to take a snapshot: {self.tables[table].outdated}."
-
     @property
-    def _due(self) -> list[Table[Any]]:
+    def due(self) -> list[Table[Any]]:
+        """The tables that need a snapshot."""
         return [table for table, each in self.tables.items() if each.outdated and table not in self.errors]
 
     def _give_up(self, table: Table[Any], error: LakehouseError, reason: str) -> None:
@@ -91,7 +81,7 @@ class LogReading:
         for table in due:
             if problems := self._log.problems([table]):
                 self._give_up(table, SetupError(" ".join(problems)), self.tables[table].outdated)
-        return self._due
+        return self.due
 
     def _follow(self, end: Position | None, before: datetime | None) -> None:
         if self._is_lost:
@@ -101,7 +91,7 @@ class LogReading:
             for event in self._log.changes(followed, self.position, end, before):
                 match event:
                     case Changed(table, rows):
-                        self._pending.add(table.name, rows)
+                        self._pending.add(table.name, self.tables[table].with_known_columns(rows))
                     case Truncated(table, at):
                         self.tables[table].truncate(at)
                     case Outdated(table, reason):
@@ -110,7 +100,7 @@ class LogReading:
                         self.position, self.has_more = position, has_more
         except PositionLostError as error:
             self._pending.record.require_current()  # Another run may have moved the server on.
-            self._is_lost, self.gap = True, str(error).rstrip(".")
+            self._is_lost, self.has_more, self.gap = True, False, str(error).rstrip(".")
             for each in self.tables.values():
                 each.stop_following(f"the log has a gap: {self.gap}")
         self._pending.flush()

@@ -22,6 +22,7 @@ from lakehouse.pipeline.extract.pending_rows import Batches, PendingTable
 from lakehouse.pipeline.schema_changes import notice_changes
 from lakehouse.pipeline.sweep.scratch import open_scratch
 from lakehouse.sources.capture.change_log import MOMENT, ChangeLog, as_changes
+from lakehouse.transform.unpacking import without_bookkeeping
 
 REQUESTED = "it was asked for"
 
@@ -70,7 +71,8 @@ class TableChanges:
     def compare(self, log: ChangeLog) -> None:
         """Looks for what has happened to the table that its changes do not show."""
         signature = log.signature(self._table)
-        if not self.known or self.outdated or signature != self.known.signature:
+        is_same = self.known and not self.outdated and signature == self.known.signature
+        if not is_same:
             notice_changes(self._table, self._lake, log.reader)  # It may refuse a renamed, masked column.
         self._expires = not self._table.config.deletes and log.reader.expires_rows(self._table)
         if not self.is_followed:
@@ -79,6 +81,17 @@ class TableChanges:
             self.outdate("it was altered")
         else:
             self._note(signature=signature)
+        if self.known and not is_same:  # Until its snapshot, changes may have the former columns too.
+            both = [*self.known.columns, *(log.reader.columns(self._table) or ())]
+            self._note(columns=tuple(dict.fromkeys(both)))
+
+    def with_known_columns(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        """A column may have come and gone since the last read, or have had another name for a time."""
+        known = {*self.known.columns} if self.known else set()
+        names = without_bookkeeping(rows).schema.names if known else []
+        if unknown := [name for name in names if not known & {name, name.removesuffix("_nested")}]:
+            self.outdate("it was altered")
+        return rows.drop_columns(unknown)
 
     def note_incomplete_rows(self) -> None:
         if self._unchanged.lacking:
@@ -112,7 +125,8 @@ class TableChanges:
                 gone = self._store(() if self._expires else difference.gone(), at, deleted=True)
                 files = gone + (files if difference.is_all_new else pending.store(difference.new()))
         pending.files().extend(files)
-        self._note(signature=signature, options=self._options, outdated="")
+        columns = tuple(log.reader.columns(table) or ())
+        self._note(signature=signature, columns=columns, options=self._options, outdated="")
 
     @contextmanager
     def _replacing(self, earlier: Sequence[DataFile], snapshot: Sequence[DataFile]) -> Iterator[Replacement]:

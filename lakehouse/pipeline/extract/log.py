@@ -124,11 +124,12 @@ class LogExtractor(Extractor):
             )
         elif held.read_at and began - held.read_at > _IDLE_NOTE:
             record.write(read_at=began)
-        self._remarks += tuple(
+        remarks = (
             f"{name}: {remark}"
             for name, each in pending.tables.items()
             for remark in each.privacy_filter.warnings()
         )
+        self._remarks = tuple(dict.fromkeys([*self._remarks, *remarks]))
         if position is not None:
             self._acknowledge(json.loads(log.position))
 

@@ -1,6 +1,6 @@
 """What Postgres's catalogue says of a table and of the server, and what they lack for change capture."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -111,11 +111,10 @@ class TableFacts:
     membership: str | None
     """Changes whenever the table leaves or joins the publication."""
 
-    @property
-    def signature(self) -> dict[str, Any]:
+    def signature(self, wanted: Container[str]) -> dict[str, Any]:
         """`kept` must stay as it is, and may gain only what is not among the `filled`."""
         partitions = {str(each["id"]): each for each in self.parts if each["id"] != self.id}
-        columns = {f"column {each['name']}": each for each in self.columns}
+        columns = {f"column {each['name']}": each for each in self.columns if each["name"] in wanted}
         return {
             "kept": {"table": f"{self.id} {self.membership} {len(self.children)}"}
             | {name: each["type"] for name, each in columns.items()}
@@ -124,7 +123,7 @@ class TableFacts:
             "filled": [name for name, each in columns.items() if each["has_default"]]
             + [name for name, each in partitions.items() if not each["was_empty"]],
             "file": self.file,
-            "columns": fingerprint([each["version"] for each in self.columns]),
+            "columns": fingerprint([each["version"] for each in columns.values()]),
         }
 
     def problems(self, key: Sequence[str], wanted: Sequence[str], version: int) -> Iterator[str]:

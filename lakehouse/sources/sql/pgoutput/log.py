@@ -104,7 +104,8 @@ class PostgresLog(ChangeLog):
         return found
 
     def signature(self, table: Table[Any]) -> Any:
-        return self._plan(table)[1].signature
+        plan, facts = self._plan(table)
+        return facts.signature({each.name for each in plan.columns})
 
     def has_changed(self, table: Table[Any], before: Any, now: Any) -> bool:
         return catalog.has_changed(before, now)
