@@ -1,7 +1,7 @@
 """The interface of a source that can hash its rows itself, so that a sweep need not fetch them all."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -9,6 +9,7 @@ import pyarrow as pa
 from lakehouse.core.columns.raw import RAW_CHECKSUM
 
 SUMS = pa.schema(dict.fromkeys(("bucket", "rows", "total"), pa.int64()))
+BUCKET_BITS = 17
 _SIGNATURE = b"signature"
 
 
@@ -28,11 +29,14 @@ class Checksums(ABC):
 
     signature: str
     """Changes whenever equal rows would get other checksums."""
-    integer_columns: Collection[str]
+    integer_key: str | None
+    """The key's first column, if it holds integers."""
+    key_bits: int
+    """How many bits at a checksum's end are a hash of the key alone, which is cheaper to find a row by."""
 
     @abstractmethod
     def sums(self, buckets: Buckets) -> Iterator[pa.RecordBatch]:
-        """For each bucket, its number of rows and the sum of their checksums, as `SUMS`."""
+        """Each bucket's number of rows and the sum of their checksums without `key_bits`, as `SUMS`."""
 
     @abstractmethod
     def read(self, buckets: Buckets, chosen: Sequence[int] | None) -> Iterator[pa.RecordBatch]:

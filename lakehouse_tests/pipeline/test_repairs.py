@@ -1,6 +1,8 @@
 """Whatever an application does behind its cursor's back, a run leaves the warehouse equal to the source."""
 
-from datetime import datetime
+import os
+import random
+from datetime import datetime, timedelta
 
 import dagster as dg
 import pytest
@@ -89,7 +91,7 @@ def assert_equal(database, tables):
 
 def lake_files(project):
     found = (each for each in (project.folder / "lake").rglob("*") if each.is_file())
-    return {str(each): each.stat().st_mtime_ns for each in found if "/runs/" not in str(each)}
+    return {str(each): each.stat().st_mtime_ns for each in found if not {"runs", "spellings"} & {*each.parts}}
 
 
 def test_a_run_repairs_every_kind_of_difference(known_database, monkeypatch, fetched):  # noqa: F811
@@ -135,6 +137,45 @@ def test_a_run_repairs_every_kind_of_difference(known_database, monkeypatch, fet
     project.cli("verify", "--source")
     project.cli("rebuild")
     assert_equal(database, MODES)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(int(os.environ.get("LAKEHOUSE_TEST_HISTORIES", 2))))
+def test_checksums_find_random_changes(postgres, monkeypatch, seed):  # noqa: F811
+    """Rows lack checksums, repeat, come back and move, while buckets are small enough to agree."""
+    draw, now = random.Random(seed), datetime(2024, 1, 3, 14)
+    tables = {name: options for name, options in MODES.items() if name != "appended_by_key"}
+    project = fill(postgres, tables, sweep=bool(seed % 2))
+    project.run()
+    declare(postgres, tables)
+    for _ in range(6):
+        now += timedelta(hours=draw.choice([1, 9, 24]))
+        set_time(monkeypatch, str(now))
+        for _ in range(8):
+            number, state = draw.choice([-7, 1, 2, 3, 200, 201, 500]), draw.choice("ab")
+            moments = [
+                now - timedelta(hours=draw.choice([0, 0, 20, 900, -5, -30])),
+                "9999-12-31",
+                f"{D1} 10:00",
+            ]
+            at = draw.choice(["null", *(f"'{each}'" for each in moments)])
+            remove, row = f"delete from {{}} where id = {number}", f"({number}, 'c{number}', '{state}', {at})"
+            change = [
+                [remove],
+                [remove, f"insert into {{}} values {row}"],
+                [f"update {{}} set state = '{state}' where id = {number}"],
+                [f"update {{}} set at = {at} where id = {number}"],
+            ]
+            apply(postgres, tables, *draw.choice(change))
+        apply(postgres, ["appended"], f"insert into {{}} select * from appended where id = {number} limit 1")
+        project.run()
+        assert_equal(postgres, tables)
+    project.cli("verify", "--source")
+    history = "select id, state, _valid_from, _valid_to from src.history order by _row_id"
+    before = project.sql(history)
+    project.cli("rebuild")
+    assert_equal(postgres, tables)
+    assert project.sql(history) == before
 
 
 def test_later_reads_beat_a_repair_without_another_sweep(sqlite):  # noqa: F811

@@ -1,7 +1,7 @@
 """Compares a large table by the database's checksums, so that only the parts that differ are fetched.
 
 Raw has each row's checksum as the database gave it. Rows fall into buckets, by ranges of an integer key or
-else by their checksum. Where a bucket's count and sum are the same on both sides, so are its rows.
+else by their checksum's last bits. Where a bucket's count and sum agree on both sides, so do its rows.
 """
 
 from collections.abc import Iterator
@@ -19,16 +19,15 @@ from lakehouse.lake.manifest import table_folder
 from lakehouse.pipeline.sweep.comparison import Comparison, Dated
 from lakehouse.pipeline.sweep.rows import CURSOR
 from lakehouse.privacy.privacy_filter import PrivacyFilter
-from lakehouse.sources.checksums import SUMS, Buckets, Checksums, signature_of
+from lakehouse.sources.checksums import BUCKET_BITS, SUMS, Buckets, Checksums, signature_of
 from lakehouse.transform.values import Positions
 
 _BUCKET_ROWS = 128
-_MOST_BUCKETS = 2**17
 _MOST_SKEW = 8
 _MOST_FETCHED = 0.25  # Of the buckets. Beyond that, one plain read is cheaper.
-# In place of a checksum, which has 32 bits.
-_UNKNOWN = 2**40
-_ABSENT = -(2**40)  # The source is known to lack the row, and the lake keeps it.
+# In place of a checksum, which has 49 bits at most.
+_UNKNOWN = 2**60
+_ABSENT = -(2**60)  # The source is known to lack the row, and the lake keeps it.
 
 
 class ChecksumComparison:
@@ -146,15 +145,15 @@ class ChecksumComparison:
     def _sum_stored(self) -> None:
         """By ranges of the key, which its index can fetch, unless most rows would be in a few of them."""
         scratch, key = self._scratch, self._reducer.fields.get("k0")
-        count = min(max(int(self._stored.starts[-1]) // _BUCKET_ROWS, 1), _MOST_BUCKETS)
+        count = min(max(int(self._stored.starts[-1]) // _BUCKET_ROWS, 1), 2**BUCKET_BITS - 1)
         choices = [Buckets(None, 2 ** count.bit_length())]
-        if key and key.type == types.BIGINT and key.path[0] in self._checksums.integer_columns:
+        if key and key.type == types.BIGINT and key.path[0] == self._checksums.integer_key:
             [(span,)] = scratch.rows("SELECT coalesce(max(k0)::HUGEINT - min(k0), 0) FROM stored")
             choices.insert(0, Buckets(key.path[0], min(span // count + 1, 2**62)))
         for self._buckets in choices:
             scratch.rows(
                 f"CREATE OR REPLACE TABLE ours AS SELECT {self._bucket} AS bucket, count(*) AS rows, "
-                "sum(checksum) AS total FROM counted GROUP BY ALL"
+                f"sum(checksum >> {self._checksums.key_bits}) AS total FROM counted GROUP BY ALL"
             )
             [(usual,)] = scratch.rows("SELECT coalesce(sum(rows * rows) // sum(rows), 0) FROM ours")
             if usual * count <= _MOST_SKEW * self._stored.starts[-1]:
@@ -175,13 +174,19 @@ class ChecksumComparison:
         same_version = " AND ".join(f"lake.{name} IS NOT DISTINCT FROM fetched.{name}" for name in version)
         once = f"QUALIFY count(*) OVER (PARTITION BY {', '.join(version)}, checksum) = 1"
         scratch.rows(
-            f"""CREATE TABLE gathered AS SELECT *, TRUE AS is_suspect FROM counted
-                WHERE checksum = {_UNKNOWN} OR {self._bucket} IN (SELECT bucket FROM suspects);
-            CREATE TABLE involved AS SELECT {", ".join(version)} FROM gathered
-                UNION SELECT {", ".join(version)} FROM fetched;
-            INSERT INTO gathered SELECT *, checksum = {_ABSENT}
-                FROM current SEMI JOIN involved ON {same_key} ANTI JOIN gathered USING (_row_id);
-            CREATE TABLE digests AS SELECT lake._row_id, fetched.digest
+            "CREATE TABLE gathered AS SELECT *, TRUE AS is_suspect "
+            f"FROM {'current' if self._buckets.column else 'counted'} "
+            f"WHERE checksum = {_UNKNOWN} OR {self._bucket} IN (SELECT bucket FROM suspects)"
+        )
+        if not self._buckets.column:  # A range has all the rows of its keys.
+            scratch.rows(
+                f"""CREATE TABLE involved AS SELECT {", ".join(version)} FROM gathered
+                    UNION SELECT {", ".join(version)} FROM fetched;
+                INSERT INTO gathered SELECT *, checksum = {_ABSENT}
+                    FROM current SEMI JOIN involved ON {same_key} ANTI JOIN gathered USING (_row_id)"""
+            )
+        scratch.rows(
+            f"""CREATE TABLE digests AS SELECT lake._row_id, fetched.digest
                 FROM (FROM gathered WHERE is_suspect {once}) AS lake
                 JOIN (FROM fetched {once}) AS fetched ON {same_version} AND lake.checksum = fetched.checksum;
             CREATE TABLE doubtful AS SELECT _row_id

@@ -106,9 +106,7 @@ class Comparison:
                     names.ROW_ID: np.arange(*self._spooled[-2:]),
                     names.DS: pa.repeat(pa.scalar(day, pa.date32()), len(batch)),
                 }
-                if RAW_CHECKSUM in batch.schema.names:
-                    given["checksum"] = batch[RAW_CHECKSUM].cast(pa.int64())
-                yield self.reducer.reduce(batch, given, with_values=True)
+                yield self.reducer.reduce(batch, given | _checksums(batch), with_values=True)
 
         self.reducer.unreadable = 0
         self.scratch.spill("fetched", self.reducer.schema, reduced())
@@ -139,17 +137,22 @@ class Comparison:
 
     def spare(self, batches: Dated) -> None:
         """Takes back the deletions of rows that are in this second read of the source."""
-        reducer, is_keyed = self.reducer, bool(self.reducer.key)
+        reducer = self.reducer
         again = (
-            reducer.reduce(batch, {}, with_values=not is_keyed) for _, batch in batches if batch.num_rows
+            reducer.reduce(batch, _checksums(batch), with_values=not reducer.key)
+            for _, batch in batches
+            if len(batch)
         )
         self.scratch.spill("again", reducer.schema, again)
-        same = (
-            reducer.same_key("again", "differences")
-            if is_keyed
-            else ("again.digest = differences.digest AND again.digest NOT IN (SELECT digest FROM source)")
-        )
-        self.scratch.rows(f"DELETE FROM differences USING again WHERE kind = 'deleted' AND {same}")
+        is_same = reducer.same_key("again", "lake")
+        found = f"SELECT _row_id FROM lake SEMI JOIN again ON {is_same}"
+        if not reducer.key:  # A row whose values were not read is known by its checksum.
+            returned = "(FROM again ANTI JOIN source USING (digest))"
+            found = " UNION ".join(
+                f"SELECT _row_id FROM lake SEMI JOIN {returned} USING ({name})"
+                for name in ("digest", "checksum")
+            )
+        self.scratch.rows(f"DELETE FROM differences WHERE kind = 'deleted' AND stored_id IN ({found})")
 
     def counts(self) -> dict[Kind, int]:
         query = f"SELECT kind, count(*) FROM differences WHERE {COUNTED} GROUP BY ALL"
@@ -300,3 +303,7 @@ class Comparison:
         if cursor and cursor.type == types.DATE:
             return source.window(moment.astimezone(source.project.zone).date()).start
         return moment
+
+
+def _checksums(batch: pa.RecordBatch) -> dict[str, pa.Array]:
+    return {"checksum": batch[RAW_CHECKSUM].cast(pa.int64())} if RAW_CHECKSUM in batch.schema.names else {}

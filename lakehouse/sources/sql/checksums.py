@@ -12,7 +12,7 @@ from lakehouse.config.project import Table
 from lakehouse.core.columns import types
 from lakehouse.core.columns.raw import RAW_CHECKSUM
 from lakehouse.lake.manifest import fingerprint
-from lakehouse.sources.checksums import SUMS, Buckets, Checksums, signed
+from lakehouse.sources.checksums import BUCKET_BITS, SUMS, Buckets, Checksums, signed
 from lakehouse.sources.sql.columns import SourceColumn
 from lakehouse.sources.sql.database import Condition, Database
 from lakehouse.transform.shape_rules import ShapeRules
@@ -32,20 +32,22 @@ class SqlChecksums(Checksums):
 
     division = "/"
 
-    def __init__(self, table: Table[Any], columns: Sequence[SourceColumn], reading: Reading) -> None:
+    def __init__(
+        self, table: Table[Any], columns: Sequence[SourceColumn], key: Sequence[str], reading: Reading
+    ) -> None:
         rules = ShapeRules(table.config, ())
         self._columns = [each for each in columns if not rules.is_dropped((each.name,))]
         self._reading, self._window = reading, table.source.window(table.source.start_date)
+        self._key = [each for name in key for each in columns if each.name == name]
+        first = self._key[0] if self._key else None
+        is_integer = first and first.tag == types.BIGINT and first.base_type.split()[0] in _INTEGERS
+        self.integer_key = first.name if first and is_integer else None
+        self.key_bits = BUCKET_BITS if first and not is_integer else 0
         described = [(each.name, each.type_name, str(each.tag)) for each in self._columns]
-        self.signature = fingerprint(type(self).__name__, described)[:12]
-        self.integer_columns = {
-            each.name
-            for each in columns
-            if each.tag == types.BIGINT and each.base_type.split()[0] in _INTEGERS
-        }
+        self.signature = fingerprint(type(self).__name__, described, key if self.key_bits else ())[:12]
 
     @abstractmethod
-    def checksum(self, database: Database) -> Expression:
+    def hash(self, database: Database, columns: Sequence[SourceColumn]) -> Expression:
         """32 bits. No sum of them may stay the same when two rows swap a value."""
 
     def prepare_sums(self, database: Database) -> None:
@@ -55,7 +57,11 @@ class SqlChecksums(Checksums):
         self, database: Database, source: sa.FromClause, columns: Sequence[SourceColumn], condition: Condition
     ) -> Iterator[pa.RecordBatch]:
         """As `Database.batches`, with each row's checksum."""
-        values = [*(sa.column(each.name) for each in columns), self.checksum(database).label(RAW_CHECKSUM)]
+        checksum = self.hash(database, self._columns)
+        if self.key_bits:
+            key = self._bucket(database, Buckets(None, 2**self.key_bits))
+            checksum = (checksum * sa.cast(_number(2**self.key_bits), sa.BigInteger)) + key
+        values = [*(sa.column(each.name) for each in columns), checksum.label(RAW_CHECKSUM)]
         rows = sa.select(*values).select_from(source).where(condition).subquery("checked")
         selected = [*columns, SourceColumn(RAW_CHECKSUM, "bigint", types.BIGINT)]
         return (signed(batch, self.signature) for batch in database.batches(rows, selected, sa.true()))
@@ -63,7 +69,11 @@ class SqlChecksums(Checksums):
     def sums(self, buckets: Buckets) -> Iterator[pa.RecordBatch]:
         with self._reading() as (database, plan):
             self.prepare_sums(database)
-            values = [self._bucket(database, buckets), sa.func.count(), sa.func.sum(self.checksum(database))]
+            values = [
+                self._bucket(database, buckets),
+                sa.func.count(),
+                sa.func.sum(self.hash(database, self._columns)),
+            ]
             sums = (
                 sa.select(*(value.label(name) for value, name in zip(values, SUMS.names, strict=True)))
                 .select_from(database.source(plan.relation, self._window))
@@ -84,7 +94,8 @@ class SqlChecksums(Checksums):
 
     def _bucket(self, database: Database, buckets: Buckets) -> Expression:
         if buckets.column is None:
-            return self.checksum(database).op("&")(_number(buckets.size - 1))
+            hashed = self.hash(database, self._key if self.key_bits else self._columns)
+            return hashed.op("&")(_number(buckets.size - 1)).self_group()
         return sa.func.coalesce(sa.column(buckets.column), _number(0)).op(self.division)(
             _number(buckets.size)
         )
@@ -106,7 +117,7 @@ class SqlChecksums(Checksums):
 
 
 class PostgresChecksums(SqlChecksums):
-    """The server's own hash functions, which take a tenth of the time of turning a row into text."""
+    """The server's own hash functions, which are far faster than turning a row into text."""
 
     _FUNCTIONS = {
         "smallint": "hashint2extended",
@@ -118,19 +129,24 @@ class PostgresChecksums(SqlChecksums):
         "timestamp without time zone": "timestamp_hash_extended",
         "time without time zone": "time_hash_extended",
     }
+    _SHORTCUTS = {"date": "hashdateextended", "timestamp with time zone": "timestamptz_hash_extended"}
+    """Since version 18. They give what `_hash` does."""
 
-    def checksum(self, database: Database) -> Expression:
+    def hash(self, database: Database, columns: Sequence[SourceColumn]) -> Expression:
+        functions = self._FUNCTIONS
+        if (database.connection.dialect.server_version_info or ()) >= (18,):
+            functions = functions | self._SHORTCUTS
         hashes = []
-        for column in self._columns:
+        for column in columns:
             seed, if_null = (_number(int(fingerprint(column.name, each)[:15], 16)) for each in range(2))
-            hashes.append(sa.func.coalesce(self._hash(column, seed), if_null))
+            name = functions.get(column.base_type)
+            hashed = sa.Function(name, sa.column(column.name), seed) if name else self._hash(column, seed)
+            hashes.append(sa.func.coalesce(hashed, if_null))
         return sa.func.hashint8(_balanced(hashes, "#"))
 
     def _hash(self, column: SourceColumn, seed: Expression) -> Expression:
         value: Expression = sa.column(column.name)
         match column.base_type:
-            case name if name in self._FUNCTIONS:
-                return sa.Function(self._FUNCTIONS[name], value, seed)
             case "boolean":
                 return sa.func.hashint4extended(sa.cast(value, sa.Integer), seed)
             case "date":
@@ -158,14 +174,18 @@ class PostgresChecksums(SqlChecksums):
 class MySQLChecksums(SqlChecksums):
     division = "DIV"
 
-    def checksum(self, database: Database) -> Expression:
+    def hash(self, database: Database, columns: Sequence[SourceColumn]) -> Expression:
         """CRCs are linear, and writing them out in decimal between the two rounds breaks that."""
-        crcs = [sa.func.ifnull(sa.func.crc32(database.selected(each)), _number(-1)) for each in self._columns]
+        crcs = [sa.func.ifnull(sa.func.crc32(database.selected(each)), _number(-1)) for each in columns]
         return sa.func.crc32(sa.func.concat_ws(sa.literal_column("','"), *crcs))
 
 
 def checksums_for(
-    database: Database, table: Table[Any], columns: Sequence[SourceColumn], reading: Reading
+    database: Database,
+    table: Table[Any],
+    columns: Sequence[SourceColumn],
+    key: Sequence[str],
+    reading: Reading,
 ) -> SqlChecksums | None:
     """A checksum would let a masked value be guessed, and says nothing of the key that a transform gives."""
     if (
@@ -177,11 +197,11 @@ def checksums_for(
         return None
     dialect = database.connection.dialect
     if dialect.name in ("mysql", "mariadb"):
-        return MySQLChecksums(table, columns, reading)
+        return MySQLChecksums(table, columns, key, reading)
     # Other databases speak Postgres's protocol too.
     has_hashes = sa.text("select count(*) from pg_proc where proname = 'hash_numeric_extended'")
     if dialect.name == "postgresql" and database.connection.execute(has_hashes).scalar():
-        return PostgresChecksums(table, columns, reading)
+        return PostgresChecksums(table, columns, key, reading)
     return None
 
 

@@ -288,7 +288,7 @@ class SqlReader(WindowReader):
             own_rows = database.own_rows(relation, self._listed(database), key, config.inherited_rows)
         own_types = self.source.config.types
         selected = [each.mapped(own_types) for each in columns.values() if each.name in chosen]
-        checksums = checksums_for(database, table, selected, partial(self.reading, table))
+        checksums = checksums_for(database, table, selected, key, partial(self.reading, table))
         return Plan(relation, selected, cursor, own_rows, key, checksums)
 
     def _relation(self, database: Database, table: Table[SqlTable]) -> Relation:
