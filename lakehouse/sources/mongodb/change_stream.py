@@ -78,7 +78,7 @@ class ChangeStream(ChangeLog):
         plan, described = self.reader.plan(table), self._described(table)
         has_images = described.get("options", {}).get(_IMAGES, {}).get("enabled")
         if described.get("type", "collection") != "collection":
-            yield f"{table} is a view or a time series, which is not logged. Give it a source of its own."
+            yield f"{table} is a view or a time series, which is not logged. Give it `capture: query`."
         elif plan.filter and plan.key != ["_id"]:
             yield f"With a `filter`, {table} needs `key: _id` to tell which of its rows a change removes."
         elif needs_images(table, plan) and not has_images:

@@ -93,7 +93,7 @@ class Database:
         except self.driver_errors as error:
             self.close()
             cause = getattr(error, "orig", None) or error
-            message = " ".join(redact(str(cause)).split())
+            message = " ".join(redact(self.error_text(cause)).split())
             raise self.error_class(cause)(f"Cannot read {subject}: {message}{self.remedy(message)}") from None
         except MissingTableError:
             raise  # The other tables go on in the same snapshot.
@@ -105,6 +105,9 @@ class Database:
         return (
             TransientError if type(cause).__name__ in ("OperationalError", "InterfaceError") else SetupError
         )
+
+    def error_text(self, cause: BaseException) -> str:
+        return str(cause)
 
     def remedy(self, message: str) -> str:
         """What to add to the driver's message."""

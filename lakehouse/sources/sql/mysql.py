@@ -87,6 +87,10 @@ class MySQL(Database):
         code = cause.args[0] if cause.args else None
         return TransientError if code in _RETRYABLE_CODES or code in _CLIENT_CODES else SetupError
 
+    def error_text(self, cause: BaseException) -> str:
+        """The driver puts all its message in quotes, for which it would be hidden as a row's value."""
+        return ": ".join(map(str, cause.args))
+
     def describe(self, relation: Relation) -> list[SourceColumn]:
         if relation.query is None:
             name = relation.quoted(self.connection.dialect)

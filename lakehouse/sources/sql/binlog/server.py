@@ -68,7 +68,7 @@ class Server:
         for database, table in tables:
             query = "select engine from information_schema.tables where table_schema = %s and table_name = %s"
             if any(engine in _ELSEWHERE for (engine,) in self.rows(query, database, table)):
-                yield f"{table} only shows other tables' rows, and is not logged. Give it its own source."
+                yield f"{table} only shows other tables' rows, and is not logged. Give it `capture: query`."
         found = self.variables(*_SETTINGS, "version", "log_bin", "log_replica_updates", "log_slave_updates")
         if "mariadb" in found["version"].lower() or "binlog_row_metadata" not in found:
             yield f"`capture: log` needs MySQL 8 or later, and this is {found['version']}. Use a `cursor`."
