@@ -92,7 +92,7 @@ def test_a_save_is_audited_and_committed_alone_and_can_be_undone(project):
     site = Site(project, "olga")
     saved = site.save(site.edit(FILE, "finance", "sales"))
     assert written(project) == SOURCE.replace("finance", "sales").replace("\n", "\r\n")
-    assert git("log", "--format=%an: %s", "--name-only") == [f"olga: {FILE}: Edit the file", "", FILE]
+    assert git("log", "--format=%an: %s", "--name-only") == [f"olga: {FILE}: Edit shop.yaml", "", FILE]
     site.post(f"{saved.path}/undo")
     assert written(project) == SOURCE.replace("\n", "\r\n")
     entries = [(row["who"].split()[0], row["action"], row["table"]) for row in project.rows("audit")]

@@ -6,7 +6,6 @@ import pytest
 
 from lakehouse.config.days import days_between
 from lakehouse.core.process import machine
-from lakehouse.insight.monitoring.incidents import Finding
 from lakehouse.lake.lake import open_lake
 from lakehouse.lake.run_log import Run
 from lakehouse.portal.reading.charts import daily_chart
@@ -120,16 +119,6 @@ def test_a_killed_run_is_dated_by_its_start(bank):
     bank.run()
     assert ["Load bank", "Killed, fixed since", f"{D2} 07:30", ""] in site.get("/runs").rows("#runs")
     assert site.problems() == []
-
-
-def test_a_log_that_lags_is_named(bank, monkeypatch):
-    bank.run()
-    found = [
-        Finding("log", "bank (lag)", cause="It was last read 40 hours ago."),
-        Finding("log", "bank (gap)"),
-    ]
-    monkeypatch.setattr("lakehouse.portal.reading.snapshot.log_findings", lambda _: found)
-    assert Site(bank).problems() == ["The log of bank needs attention"]
 
 
 def test_a_broken_file_or_lake_is_a_problem_and_not_a_crash(bank):

@@ -170,6 +170,7 @@ def _with_options(table: TableDraft, chosen: dict[str, Any]) -> TableDraft:
         for name, text in table.remarks.items()
         if (kept | chosen).get(name) == table.options.get(name)
     }
+    remarks |= {name: remark for name, value, remark in table.suggestions if chosen.get(name) == value}
     suggestions = [each for each in table.suggestions if chosen.get(each[0]) != each[1]]
     return replace(table, options=kept | chosen, remarks=remarks, suggestions=suggestions)
 

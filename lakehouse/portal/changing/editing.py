@@ -72,8 +72,9 @@ def edit_file(name: str) -> ResponseReturnValue:
         )
     if "save" not in form or form.get("reviewed") != digest(typed) or found.faults or text == before:
         return _editor(shown, form["base"], found, edit.diff())
-    summary = " ".join(form.get("summary", "").split())[:200] or (
-        "Add the file" if before is None else "Edit the file"
+    summary = (
+        " ".join(form.get("summary", "").split())[:200]
+        or f"{'Add' if before is None else 'Edit'} {PurePath(name).name}"
     )
     try:
         return _show(save(project(), edit, summary, found.effects, variables))

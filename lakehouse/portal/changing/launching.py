@@ -130,8 +130,9 @@ def start() -> ResponseReturnValue:
 def watch(token: str) -> ResponseReturnValue:
     found = held(token, Launch)
     if request.method == "POST":
-        found.was_stopped = found.is_in_use
-        found.process.send_signal(signal.SIGINT)
+        # An interrupted run waits for its source to answer. Killing it loses nothing that is committed.
+        found.process.send_signal(signal.SIGKILL if found.was_stopped else signal.SIGINT)
+        found.was_stopped |= found.is_in_use
         return redirect(link(f"start/{token}"), 303)
     status = found.process.poll()  # Before the output, which is then complete.
     output = read_values(viewer(), project(), found.selector or "(all)", found.text)

@@ -157,7 +157,7 @@ def _effects(old: Table[Any], new: Table[Any], lake: Lake) -> Iterator[Effect]:
         )
     elif _parsing(old) != _parsing(new):
         yield Effect(text=f"The next run reads the files of {name} again.", run={"selector": name})
-    elif settings_version(old, Limits()) != settings_version(new, Limits()):
+    elif settings_version(old, Limits()) != settings_version(new, Limits()) and _is_outdated(new, lake):
         yield Effect(
             text=f"The next run cleans and loads every day of {name} again, from the lake.",
             run={"selector": name},
@@ -174,6 +174,11 @@ def _needs_rebuild(table: Table[Any], lake: Lake) -> bool:
     """The warehouse is asked, since the edit may undo one that it never followed."""
     with open_warehouse(table.source.project, lake) as warehouse:
         return bool(warehouse.held_days(table)) and not warehouse.loads(table)
+
+
+def _is_outdated(table: Table[Any], lake: Lake) -> bool:
+    settings = settings_version(table, open_warehouse(table.source.project, lake).limits)
+    return any(clean.settings_version != settings for clean in lake.clean_summaries(table).values())
 
 
 def _parsing(table: Table[Any]) -> object:

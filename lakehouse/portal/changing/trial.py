@@ -15,7 +15,7 @@ from lakehouse.core.columns.types import TEXT
 from lakehouse.core.redaction import explain
 from lakehouse.errors import LakehouseError
 from lakehouse.portal.reading.values import read_values
-from lakehouse.portal.serving import viewer
+from lakehouse.portal.serving import project, viewer
 from lakehouse.transform.cleaner import Cleaner
 from lakehouse.transform.quality import day_rules
 from lakehouse.transform.schema_registry import SchemaRegistry
@@ -48,8 +48,7 @@ class Trial:
 
 
 def try_rows(table: Table[Any], batches: Batches, recorded: tuple[FlatTable, ...] = ()) -> Trial:
-    project = table.source.project
-    return read_values(viewer(), project, str(table), lambda: _try(table, batches, recorded))
+    return read_values(viewer(), project(), str(table), lambda: _try(table, batches, recorded))
 
 
 def _try(table: Table[Any], batches: Batches, recorded: tuple[FlatTable, ...]) -> Trial:
