@@ -1,6 +1,7 @@
 """Notices that a database table's columns have changed, and records what has to follow."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cached_property
@@ -99,7 +100,9 @@ def notice_fields(table: Table[Any], lake: Lake, known: set[str], *, needs_fill:
 def _first_columns(table: Table[Any], lake: Lake, now: Columns) -> Columns:
     """Where none are on record, those of the oldest raw rows. A mask hides what it has been applied to."""
     files = (file for raw in lake.raw_days(table).values() for file in raw.files if file.rows)
-    first = next((each for each in lake.read(files) if RAW_SWEPT not in each.schema.names), None)
+    first = None
+    with suppress(DataError):  # A damaged old day must not stop the new ones.
+        first = next((each for each in lake.read(files) if RAW_SWEPT not in each.schema.names), None)
     if first is None:
         return now
     stored = {field.name: stated_type(field) for field in without_bookkeeping(first).schema}

@@ -52,6 +52,9 @@ class WindowExtractor(Extractor):
         apart = [RAW_SWEPT] if keeps_order or self.options.replace else [RAW_SWEPT, RAW_AS_OF]
         swept = repair_files(self.lake, held, apart) if held and marks else ()
         earlier = [file for file in raw.files if is_kept and file.rows and file not in swept]
+        if earlier and self._awaits_fill():
+            versions = FieldReader(self.table).versions
+            fresh = _without(fresh, [self._identities(earlier, versions)], versions)
         if earlier and keeps_order:
             added, returned_rows = self._store_changes(raw, fresh, earlier)
             files = raw.files + added
@@ -82,10 +85,12 @@ class WindowExtractor(Extractor):
                 "If that is right, set `allow_empty: true`."
             )
 
-    def _may_amend(self, raw: RawDay) -> bool:
-        """`scd2` tells a change of schema from an update only beside the same version as it was before."""
-        record = self.lake.record(self.table) if self.table.load is LoadMode.SCD2 and raw.files else None
-        return bool(record and record.alterations and (record.needs_fill or self.options.refresh))
+    def _awaits_fill(self) -> bool:
+        """If so, stored versions stay as they are: replaced by ones with other columns, they would count as
+        updates in `scd2`. The sweep amends them instead."""
+        is_amended = self.table.load is LoadMode.SCD2 and self.table.config.is_swept
+        record = self.lake.record(self.table) if is_amended else None
+        return bool(record and record.alterations and record.needs_fill)
 
     def _store_changes(
         self, raw: RawDay, fresh: Iterable[pa.RecordBatch], earlier: list[DataFile]

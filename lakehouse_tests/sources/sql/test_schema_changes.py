@@ -122,7 +122,9 @@ def test_old_rows_are_filled_in_every_mode(known_database, monkeypatch):
         f"update people set tier = 'gold', at = '{D3} 01:00:00' where id = 3",
     )
     output = people.run(D3)
-    assert (output.count(CHANGED), "newer cursor" in output or "missed" in output) == (3, False), output
+    assert (output.count(CHANGED), any(each in output for each in ("cursor", "duplicate"))) == (3, False), (
+        output
+    )
     columns = "district, secret, region, tier"
     expected = [(None, None, "moved", "basic"), (None, None, "d2", "basic"), (None, None, "d3", "gold")]
     assert people.select("merged", columns) == people.select("appended", columns) == expected
