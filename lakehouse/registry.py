@@ -58,6 +58,10 @@ _SOURCES = {
     "sql": ("lakehouse.config.sources.sql:SqlSource", "lakehouse.sources.sql.reader:SqlReader"),
     "api": ("lakehouse.config.sources.api:ApiSource", "lakehouse.sources.api.reader:ApiReader"),
     "files": ("lakehouse.config.sources.files:FilesSource", "lakehouse.sources.files.reader:FilesReader"),
+    "singer": (
+        "lakehouse.config.sources.singer:SingerSource",
+        "lakehouse.sources.singer.reader:SingerReader",
+    ),
     "kafka": ("lakehouse.config.sources.kafka:KafkaSource", "lakehouse.sources.kafka.reader:KafkaReader"),
     "python": (
         "lakehouse.config.sources.python:PythonSource",

@@ -17,6 +17,7 @@ from lakehouse.config.sources.files import FilesSource, FilesTable, IndexPage
 from lakehouse.config.sources.kafka import KafkaSource, KafkaTable
 from lakehouse.config.sources.mongodb import MongoSource, MongoTable
 from lakehouse.config.sources.python import PythonSource, PythonTable
+from lakehouse.config.sources.singer import SingerSource, SingerTable
 from lakehouse.config.sources.sql import SqlSource, SqlTable
 from lakehouse.config.spark import SparkConfig
 from lakehouse.config.steps import Condition, ForEach, StepConfig
@@ -85,6 +86,8 @@ SECTIONS = [
     Section("### `auth`", "", members(Auth)),
     Section("### API tables", "", (ApiTable,), TableConfig),
     Section("### `paginate`", "", get_args(AnyPaging)),
+    Section("## Singer sources", "sources/connectors.md", (SingerSource,), SourceConfig),
+    Section("### Singer tables", "", (SingerTable,), TableConfig),
     Section("## Kafka sources", "sources/kafka.md", (KafkaSource,), SourceConfig),
     Section("### Kafka tables", "", (KafkaTable,), TableConfig),
     Section("## Python sources", "sources/python.md", (PythonSource,), SourceConfig),

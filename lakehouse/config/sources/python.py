@@ -23,6 +23,8 @@ class PythonTable(TableConfig):
     """Passed to it by name. Text may hold `${NAME}`."""
     past_days: bool = False
     """With `full`: the function can give the table as it was on any day."""
+    resource: str | None = None
+    """For a function that returns a dlt source: its resource, where that differs from the table's name."""
     _folder: Path | None = PrivateAttr(None)
 
     def in_project(self, folder: Path) -> Self:

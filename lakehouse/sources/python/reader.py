@@ -3,7 +3,7 @@
 import inspect
 import json
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import date, datetime
 from functools import partial
 from pathlib import Path
@@ -20,6 +20,7 @@ from lakehouse.errors import DataError, LakehouseError, SetupError, TransientErr
 from lakehouse.sources.day_spool import DaySpools
 from lakehouse.sources.log import LogReader
 from lakehouse.sources.python.batches import to_batches
+from lakehouse.sources.python.dlt_sources import dlt_rows, is_from_dlt
 from lakehouse.sources.reader import Reader, WindowReader
 from lakehouse.sources.unreadable import keep_marks
 from lakehouse.sources.values import with_variables
@@ -156,9 +157,13 @@ def _bound(table: Table[PythonTable], offered: dict[str, Any]) -> partial[Any]:
     return partial(function, **arguments)
 
 
-def _batches_of(table: Table[PythonTable], call: Callable[[], Any]) -> Iterator[pa.RecordBatch]:
+def _batches_of(table: Table[PythonTable], call: partial[Any]) -> Iterator[pa.RecordBatch]:
     try:
-        yield from to_batches(call())
+        if is_from_dlt(returned := call()):
+            returned = dlt_rows(
+                returned, table, call.keywords["state"] if table.config.has_own_position else None
+            )
+        yield from to_batches(returned)
     except LakehouseError:
         raise
     except Exception as error:
