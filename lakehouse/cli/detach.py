@@ -21,9 +21,10 @@ def detach(project: "Project", name: str) -> None:
     if "." in name:
         raise UsageError("A source's tables share their log. Name the source alone.")
     (tables,) = project.select([name]).values()
-    removed = attachment.detach(tables[0].source)
+    source = tables[0].source
+    removed = attachment.detach(source) if source.config.has_change_log else []
     click.echo(
         f"Removed {' and '.join(removed)}." if removed else "There was nothing on the server to remove."
     )
-    if tables[0].config.is_captured:
+    if any(table.config.is_captured for table in tables):
         click.echo("While the source has `capture: log`, its next run attaches again, with a new snapshot.")

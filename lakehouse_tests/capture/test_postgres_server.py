@@ -3,7 +3,10 @@
 import re
 import secrets
 import shutil
+import subprocess
+import sys
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 from sqlalchemy import make_url
@@ -223,3 +226,47 @@ def test_alerts_for_lag_retained_bytes_and_a_gap(shop, monkeypatch):
         shop.execute(f"select pg_drop_replication_slot('{shop.slot()[0][0]}')")
         shop.run()
         assert "is gone" in webhook.take()["the log of shop (gap) needs attention"]
+
+
+def test_a_generated_column_that_the_log_lacks_can_be_dropped(shop):
+    shop.execute("alter table t add w int generated always as (id) virtual")
+    shop.capture(t={"drop": ["w"]})
+    shop.run()
+    shop.execute("update t set v = 'x' where id = 1")
+    assert "snapshot" not in shop.run()
+    assert shop.loaded(columns="columns('^[^_]')") == [(1, "x"), (2, "b")]
+
+
+def test_a_table_that_loses_its_identity_is_no_longer_published(shop):
+    shop.run()
+    shop.execute("alter table t drop constraint t_pkey")
+    assert "no replica identity" in shop.run(status=1)
+    shop.execute("update t set v = 'x'", "alter table t add primary key (id)")
+    shop.run()
+    assert shop.loaded() == [(1, "x"), (2, "x")]
+
+
+def test_another_slot_names_the_one_that_is_left(shop):
+    shop.run()
+    shop.capture({"slot": f"other_{secrets.token_hex(4)}"}, t={})
+    shop.execute("delete from t where id = 1")
+    shop.execute(*re.search("run: (SELECT.*);", shop.run())[1].split(";"))
+    assert shop.loaded() == [(2, "b")]
+    assert len(published(shop)) == 2
+
+
+@pytest.mark.slow
+def test_runs_at_the_same_time_take_each_change_once(shop):
+    shop.run()
+    command = [Path(sys.executable).with_name("lakehouse"), "--project", shop.project.folder, "run"]
+    runs = [
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) for _ in "abc"
+    ]
+    number = 2
+    while any(each.poll() is None for each in runs):
+        shop.execute(f"insert into t values ({(number := number + 1)}, 'n')", "select pg_sleep(0.01)")
+    outputs = [each.communicate()[0] for each in runs]
+    assert [each.returncode for each in runs] == [0, 0, 0], outputs
+    assert "snapshot" not in "".join(outputs) + shop.run()
+    assert shop.project.glob("raw/shop/t", "select count(*), max(id) from files") == [(number, number)]
+    assert len(shop.loaded()) == number

@@ -111,12 +111,17 @@ class TableFacts:
     membership: str | None
     """Changes whenever the table leaves or joins the publication."""
 
+    @property
+    def has_identity(self) -> bool:
+        """Without one, the server refuses to update or delete the rows of a published table."""
+        return all(each["is_full"] or each["identity"] for each in self.parts)
+
     def signature(self, wanted: Container[str]) -> dict[str, Any]:
         """`kept` must stay as it is, and may gain only what is not among the `filled`."""
         partitions = {str(each["id"]): each for each in self.parts if each["id"] != self.id}
         columns = {f"column {each['name']}": each for each in self.columns if each["name"] in wanted}
         return {
-            "kept": {"table": f"{self.id} {self.membership} {len(self.children)}"}
+            "kept": {"table": f"{self.id} {self.membership} {len(self.children)} {self.has_identity}"}
             | {name: each["type"] for name, each in columns.items()}
             | {name: each["file"] for name, each in partitions.items()}
             | {fingerprint(label)[:12]: "" for label in self.labels},
@@ -152,7 +157,7 @@ class TableFacts:
         if missing := [name for name in unlogged if name in wanted]:
             yield (
                 f"The log lacks the generated columns of {self.name}: {', '.join(missing)}. "
-                "List the others under `select`."
+                "Leave them out with `drop` or `select`."
             )
 
 

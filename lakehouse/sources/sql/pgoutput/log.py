@@ -32,6 +32,7 @@ from lakehouse.sources.sql.pgoutput.slot import Slot, spell_lsn, to_lsn
 from lakehouse.sources.sql.pgoutput.values import LoggedValues
 from lakehouse.sources.sql.postgres import Postgres
 from lakehouse.sources.sql.postgres_columns import source_column
+from lakehouse.transform.shape_rules import ShapeRules
 
 STEP_BYTES = 2**29
 """How much of the log one commit takes. The server holds its changes in a temporary file."""
@@ -85,7 +86,9 @@ class PostgresLog(ChangeLog):
             found = list(server.problems(self._name, [facts for _, facts in planned.values()]))
         listed = {facts.id: table for table, (_, facts) in self._plans.items()}
         for table, (plan, facts) in planned.items():
-            found += facts.problems(plan.key, [each.name for each in plan.columns], server.version)
+            is_dropped = ShapeRules(table.config, ()).is_dropped
+            wanted = [each.name for each in plan.columns if not is_dropped((each.name,))]
+            found += facts.problems(plan.key, wanted, server.version)
             if len(plan.key) < len(table.config.key):
                 found.append(
                     f"The `key` of {table} must be columns of the table, since deletions name those."
@@ -121,7 +124,7 @@ class PostgresLog(ChangeLog):
         with self.reader.reading(table) as (_, plan):
             if (now := self._facts(plan)) is None:
                 raise MissingTableError(f"The database has no table '{plan.relation.name}' any more.")
-        self._plans[table] = plan, now
+        self._plans[table], self._is_tidy = (plan, now), False
         return plan, now
 
     def _facts(self, plan: sql.Plan) -> TableFacts | None:
@@ -208,18 +211,20 @@ class PostgresLog(ChangeLog):
         return LoggedValues(own, self._database, sql_type, casts_as_printed=casts_as_printed)
 
     def _tidy(self, connection: Connection) -> None:
-        """Stops publishing tables that have left the source, as far as the role may."""
-        captured = [table for table in self.source.tables.values() if table.config.is_captured]
-        if not self._is_tidy and len(self._plans) == len(captured):
-            self._is_tidy = True
-            others = connection.execute(
-                "select prrelid::regclass::text from pg_publication_rel, pg_publication as own "
-                "where own.oid = prpubid and pubname = %s and prrelid <> all(%s::oid[]) "
-                "and pg_has_role(pubowner, 'usage')",
-                [self._name, [facts.id for _, facts in self._plans.values()]],
-            )
-            for (table,) in others.fetchall():
-                connection.execute(f"ALTER PUBLICATION {self._name} DROP TABLE ONLY {table}")
+        """Stops publishing tables that have left the source or lost their identity, if the role may."""
+        if self._is_tidy:
+            return
+        self._is_tidy, planned = True, [facts for _, facts in self._plans.values()]
+        has_all = len(planned) == sum(table.config.is_captured for table in self.source.tables.values())
+        published = connection.execute(
+            "select prrelid, prrelid::regclass::text from pg_publication_rel, pg_publication as own "
+            "where own.oid = prpubid and pubname = %s and pg_has_role(pubowner, 'usage')",
+            [self._name],
+        )
+        is_wanted = {facts.id: facts.has_identity for facts in planned}
+        for table_id, name in published.fetchall():
+            if not is_wanted.get(table_id, not has_all):
+                connection.execute(f"ALTER PUBLICATION {self._name} DROP TABLE ONLY {name}")
 
     def acknowledge(self, position: Position) -> None:
         with self._connected():

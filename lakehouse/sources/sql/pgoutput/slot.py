@@ -98,7 +98,12 @@ class Slot:
     def require(self, position: Position, state: Any, end: int) -> None:
         """The server would start from wherever the slot is, without a word."""
         name, lsn = self.name, position["lsn"]
-        if state is None or not state.is_here or name != position["slot"]:
+        if name != (former := position["slot"]):
+            fault = (
+                f"the position {lsn} is of the slot {former}. Unless another lake reads that, run: "
+                f"SELECT pg_drop_replication_slot('{former}'); DROP PUBLICATION {former};"
+            )
+        elif state is None or not state.is_here:
             fault = f"the slot {name} is gone, with the changes since {lsn}"
         elif state.server != position["server"]:
             fault = f"the position {lsn} is another server's"
