@@ -17,7 +17,8 @@ from lakehouse_tests.project import ProjectFolder
 from lakehouse_tests.servers.offline import isolate_environment
 
 DIFFERENCES = 100
-KEYS = {"integer": ["melt_id"], "other": ["plant", "melt_id"]}
+START = date.today() - timedelta(days=2)  # So that the rows' day is sealed.
+KEYS = {"text": ["plant", "melt_id"], "integer": ["melt_id"]}
 TOTALS = "select count(*), sum(melt_id), count(*) filter (where note = 'changed') from {}melts"
 
 
@@ -34,7 +35,7 @@ def main(rows: int, keys: tuple[str, ...]) -> None:
         copy_melts(folder / "melts.csv", url)
         (folder / "melts.csv").unlink()
         for turn, key in enumerate(keys):
-            project = ProjectFolder(folder / key, start_date=date.today() - timedelta(days=2))
+            project = ProjectFolder(folder / key, start_date=START)
             tables = {"melts": {"key": KEYS[key], "cursor": "updated_at"}}
             project.source("plant", type="sql", url=url, tables=tables)
             servers.settle()
@@ -49,19 +50,27 @@ def main(rows: int, keys: tuple[str, ...]) -> None:
             click.echo(
                 f"{key} key: {swept[0] / first[0]:.0%} of the time, {swept[1] / first[1]:.2%} of the bytes"
             )
+        _change(url, rows, len(keys))
+        click.echo("Read whole:")
+        _measured(project, "resync", "plant")
+        project = ProjectFolder(folder / "unswept", start_date=START)
+        project.source("plant", type="sql", url=url, tables={"melts": tables["melts"] | {"sweep": False}})
+        servers.settle()
+        click.echo("With `sweep: false`, so without checksums:")
+        _measured(project, "run")
 
 
-def _measured(project: ProjectFolder, command: str) -> tuple[float, int]:
+def _measured(project: ProjectFolder, *command: str) -> tuple[float, int]:
     """Seconds, and the bytes that crossed the loopback interface."""
 
     def moved() -> int:
         return sum(each.bytes_recv for name, each in psutil.net_io_counters(True).items() if name[:2] == "lo")
 
     before = moved()
-    took = measure([Path(sys.executable).with_name("lakehouse"), command], project.folder, {})
+    took = measure([Path(sys.executable).with_name("lakehouse"), *command], project.folder, {})
     size = moved() - before
     click.echo(
-        f"  {command}: {took.seconds:.1f} s, {took.cpu_seconds:.1f} CPU-seconds and the server's "
+        f"  {command[0]}: {took.seconds:.1f} s, {took.cpu_seconds:.1f} CPU-seconds and the server's "
         f"{took.server_cpu_seconds:.1f}, {took.peak_bytes / 1e9:.2f} GB of memory, {size / 1e6:,.1f} MB moved"
     )
     return took.seconds, size
