@@ -25,7 +25,8 @@ TOTALS = "select count(*), sum(melt_id), count(*) filter (where note = 'changed'
 @click.command(context_settings={"show_default": True})
 @click.option("--rows", default=10_000_000, help="The size of the table.")
 @click.option("--key", "keys", type=click.Choice(list(KEYS)), multiple=True, default=list(KEYS))
-def main(rows: int, keys: tuple[str, ...]) -> None:
+@click.option("--quick", is_flag=True, help="Leave out the whole read, and the load without checksums.")
+def main(rows: int, keys: tuple[str, ...], quick: bool) -> None:
     isolate_environment()
     with ExitStack() as resources:
         servers = Servers(resources)
@@ -50,6 +51,8 @@ def main(rows: int, keys: tuple[str, ...]) -> None:
             click.echo(
                 f"{key} key: {swept[0] / first[0]:.0%} of the time, {swept[1] / first[1]:.2%} of the bytes"
             )
+        if quick:
+            return
         _change(url, rows, len(keys))
         click.echo("Read whole:")
         _measured(project, "resync", "plant")

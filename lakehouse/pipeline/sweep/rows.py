@@ -85,6 +85,10 @@ class RowReducer:
         alterations = self._schema_registry.alterations
         return list(alterations.read_as) if alterations else []
 
+    @property
+    def has_key(self) -> str:
+        return " AND ".join(f"{name} IS NOT NULL" for name in self.key)
+
     def same_key(self, left: str, right: str) -> str:
         return " AND ".join(f"{left}.{name} = {right}.{name}" for name in self.key) or "FALSE"
 
@@ -182,14 +186,19 @@ class RowReducer:
         """One odd value turns a batch's whole column into text, which must not make the others differ."""
         texts = []
         for values in alternatives:
-            text, tag = canonical_text(values.array), values.tag
+            text, tag = _spelled(values.array), values.tag
             if values.is_text and tag is Reading.NUMBER:
                 text = pc.replace_substring_regex(text, r"(?:(\.\d*[1-9])|\.)0*$", r"\1")
             elif values.is_text and isinstance(tag, types.ColumnType) and tag not in (types.TEXT, types.JSON):
                 typed = cast_to(values, tag, Parser(self._table.source.project.zone)).array
-                text = pc.coalesce(canonical_text(typed), text)
+                text = pc.coalesce(_spelled(typed), text)
             texts.append(text)
         return merged(texts)
+
+
+def _spelled(array: pa.Array) -> pa.Array:
+    """Writing a time out takes far longer than its number of microseconds."""
+    return canonical_text(array.view(pa.int64()) if pa.types.is_timestamp(array.type) else array)
 
 
 def _arrow_type(field: TypedField | None) -> pa.DataType:

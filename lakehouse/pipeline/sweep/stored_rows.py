@@ -21,6 +21,8 @@ from lakehouse.transform.values import Positions
 Checksums = Callable[[pa.RecordBatch, Positions], Any]
 """Gives the checksums of a raw batch with these ids."""
 
+_MOST_SORTED = 16_000_000
+
 
 class StoredRows:
     """Raw files, whose rows are numbered in the lake's order. That number is their `_row_id` here."""
@@ -66,16 +68,28 @@ class StoredRows:
             return
         key = ", ".join(reducer.key)
         # As the warehouse ranks them. Sorting is slow, so keys with one version are spared it.
+        self._find_repeated(f"hash({key})")
         scratch.rows(
-            f"CREATE TABLE repeated AS SELECT {key} FROM stored GROUP BY ALL HAVING count(*) > 1;"
             "CREATE TABLE outranked AS SELECT _row_id "
             "FROM (SELECT *, max(_row_id) FILTER (_as_of IS NOT NULL) "
             f"OVER (PARTITION BY {key} ORDER BY _row_id) AS since FROM (SELECT {key}, cursor, _row_id, _ds, "
-            f"_as_of FROM stored SEMI JOIN repeated ON {reducer.same_key('stored', 'repeated')})) "
+            f"_as_of FROM stored SEMI JOIN repeated ON hash({key}) = hashed WHERE {reducer.has_key})) "
             f"QUALIFY row_number() OVER (PARTITION BY {key} ORDER BY since DESC NULLS LAST, "
             f"_as_of IS NULL DESC, {self._rank} DESC NULLS LAST, _row_id DESC) > 1;"
             "CREATE VIEW current AS FROM stored ANTI JOIN outranked USING (_row_id)"
         )
+
+    def _find_repeated(self, hashed: str) -> None:
+        """The keys' hashes that occur twice. Sorting them in memory takes a quarter of the time."""
+        hashes = f"SELECT {hashed} AS hashed FROM stored"
+        if self.starts[-1] > _MOST_SORTED:
+            self._scratch.rows(f"CREATE TABLE repeated AS {hashes} GROUP BY ALL HAVING count(*) > 1")
+            return
+        found = np.asarray(self._scratch.database.sql(hashes).fetchnumpy()["hashed"])
+        found = np.require(found, requirements="W")
+        found.sort()
+        repeated = pa.record_batch({"hashed": found[1:][found[1:] == found[:-1]]})
+        self._scratch.spill("repeated", repeated.schema, [repeated])
 
     @property
     def _rank(self) -> str:
