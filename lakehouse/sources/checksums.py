@@ -35,6 +35,10 @@ class Checksums(ABC):
     """How many bits at a checksum's end are a hash of the key alone, which is cheaper to find a row by."""
 
     @abstractmethod
+    def key_span(self) -> int:
+        """The greatest value of `integer_key` less its smallest."""
+
+    @abstractmethod
     def sums(self, buckets: Buckets) -> Iterator[pa.RecordBatch]:
         """Each bucket's number of rows and the sum of their checksums without `key_bits`, as `SUMS`."""
 

@@ -346,6 +346,16 @@ def test_rows_without_a_checksum_and_purged_ones_are_fetched_only_once(postgres,
     assert_equal(postgres, tables)
 
 
+def test_one_distant_key_does_not_make_a_sweep_fetch_the_table(postgres, fetched):  # noqa: F811
+    tables = {"merged": MODES["merged"]}
+    project = fill(postgres, tables)
+    project.run()
+    apply(postgres, tables, f"insert into {{}} values (2000000000, 'far', 'far', '{D1}')", *MISCHIEF)
+    project.run()
+    assert_equal(postgres, tables)
+    assert 0 < max(fetched) < ROWS / 8
+
+
 def test_checksums_notice_a_change_in_any_type(postgres):  # noqa: F811
     changes = {
         "smallint": ("1", "-1"),

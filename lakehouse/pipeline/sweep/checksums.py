@@ -4,7 +4,8 @@ Raw has each row's checksum as the database gave it. Rows fall into buckets, by 
 else by their checksum's last bits. Where a bucket's count and sum agree on both sides, so do its rows.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 
 import numpy as np
@@ -45,10 +46,20 @@ class ChecksumComparison:
     def compare(self) -> None:
         """Call it inside a snapshot, or a row could move to a bucket that is not fetched."""
         scratch = self._scratch
-        self._stored.load(with_values=False, checksums=self._stored_checksums)
-        scratch.rows(f"CREATE VIEW counted AS FROM current WHERE checksum <> {_ABSENT}")
-        self._sum_stored()
-        scratch.spill("theirs", SUMS, self._checksums.sums(self._buckets))
+        count = min(max(int(self._stored.starts[-1]) // _BUCKET_ROWS, 1), 2**BUCKET_BITS - 1)
+        by_checksum = Buckets(None, 2 ** count.bit_length())
+        self._buckets = self._ranges(count) or by_checksum
+        with ThreadPoolExecutor(1) as thread:  # The database scans while raw is read.
+            theirs = thread.submit(list, self._checksums.sums(self._buckets))
+            self._stored.load(with_values=False, checksums=self._stored_checksums)
+            scratch.rows(f"CREATE VIEW counted AS FROM current WHERE checksum <> {_ABSENT}")
+            is_skewed = self._sum_stored() * count > _MOST_SKEW * self._stored.starts[-1]
+        sums: Iterable[pa.RecordBatch] = theirs.result()
+        if is_skewed and self._buckets.column:
+            self._buckets = by_checksum
+            self._sum_stored()
+            sums = self._checksums.sums(by_checksum)
+        scratch.spill("theirs", SUMS, sums)
         scratch.rows(
             "CREATE TABLE suspects AS SELECT bucket, theirs.rows FROM ours FULL JOIN theirs USING (bucket) "
             "WHERE (ours.rows, ours.total) IS DISTINCT FROM (theirs.rows, theirs.total)"
@@ -142,22 +153,20 @@ class ChecksumComparison:
         buckets = self._buckets
         return f"coalesce(k0, 0) // {buckets.size}" if buckets.column else f"checksum & {buckets.size - 1}"
 
-    def _sum_stored(self) -> None:
-        """By ranges of the key, which its index can fetch, unless most rows would be in a few of them."""
-        scratch, key = self._scratch, self._reducer.fields.get("k0")
-        count = min(max(int(self._stored.starts[-1]) // _BUCKET_ROWS, 1), 2**BUCKET_BITS - 1)
-        choices = [Buckets(None, 2 ** count.bit_length())]
-        if key and key.type == types.BIGINT and key.path[0] == self._checksums.integer_key:
-            [(span,)] = scratch.rows("SELECT coalesce(max(k0)::HUGEINT - min(k0), 0) FROM stored")
-            choices.insert(0, Buckets(key.path[0], min(span // count + 1, 2**62)))
-        for self._buckets in choices:
-            scratch.rows(
-                f"CREATE OR REPLACE TABLE ours AS SELECT {self._bucket} AS bucket, count(*) AS rows, "
-                f"sum(checksum >> {self._checksums.key_bits}) AS total FROM counted GROUP BY ALL"
-            )
-            [(usual,)] = scratch.rows("SELECT coalesce(sum(rows * rows) // sum(rows), 0) FROM ours")
-            if usual * count <= _MOST_SKEW * self._stored.starts[-1]:
-                return
+    def _ranges(self, count: int) -> Buckets | None:
+        """About so many ranges of an integer key, which its index can fetch."""
+        key = self._reducer.fields.get("k0")
+        if not (key and key.type == types.BIGINT and key.path[0] == self._checksums.integer_key):
+            return None
+        return Buckets(key.path[0], min(self._checksums.key_span() // count + 1, 2**62))
+
+    def _sum_stored(self) -> int:
+        """Returns the size of the average row's bucket."""
+        self._scratch.rows(
+            f"CREATE OR REPLACE TABLE ours AS SELECT {self._bucket} AS bucket, count(*) AS rows, "
+            f"sum(checksum >> {self._checksums.key_bits}) AS total FROM counted GROUP BY ALL"
+        )
+        return self._scratch.rows("SELECT coalesce(sum(rows * rows) // sum(rows), 0) FROM ours")[0][0]
 
     def _read(self, chosen: list[int] | None) -> Iterator[tuple[None, pa.RecordBatch]]:
         privacy_filter = PrivacyFilter(self._comparison.table, self._lake.store)

@@ -66,6 +66,15 @@ class SqlChecksums(Checksums):
         selected = [*columns, SourceColumn(RAW_CHECKSUM, "bigint", types.BIGINT)]
         return (signed(batch, self.signature) for batch in database.batches(rows, selected, sa.true()))
 
+    def key_span(self) -> int:
+        with self._reading() as (database, plan):
+            key: Expression = sa.column(str(self.integer_key))
+            ends = sa.select(sa.func.min(key).label("low"), sa.func.max(key).label("high"))
+            found = ends.select_from(database.source(plan.relation, self._window)).subquery("ends")
+            columns = [SourceColumn(name, "bigint", types.BIGINT) for name in ("low", "high")]
+            [row] = (row for each in database.batches(found, columns, sa.true()) for row in each.to_pylist())
+        return int((row["high"] or 0) - (row["low"] or 0))
+
     def sums(self, buckets: Buckets) -> Iterator[pa.RecordBatch]:
         with self._reading() as (database, plan):
             self.prepare_sums(database)
