@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 from lakehouse.config.model import Deferred
 from lakehouse.config.sources.database import DatabaseSource, DatabaseTable
 
-CursorType = Literal["date", "objectid", "text", "epoch"]
+CursorType = Literal["date", "objectid", "text", "epoch", "number"]
 
 
 class MongoTable(DatabaseTable):
@@ -18,7 +18,7 @@ class MongoTable(DatabaseTable):
     projection: dict[str, Any] = Field(default_factory=dict)
     """A list of fields, or a projection such as `{card: 0}`. `_id` is always read."""
     cursor_type: CursorType | None = None
-    """How the cursor is stored. By default `date`, or `objectid` where the cursor is `_id`."""
+    """How the cursor is stored. By default `number` for small integers, `objectid` for `_id`, else `date`."""
 
     def narrowed(self, fields: tuple[str, ...]) -> Self:
         if self.projection or {".", "$"} & set("".join(fields)):

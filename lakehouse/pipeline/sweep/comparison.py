@@ -122,15 +122,17 @@ class Comparison:
         self.scratch.spill("dated", self._dated(empty).schema, dated)
         source = self.table.source
         read = {day: raw.state for day, raw in self.raws.items() if raw.origin != ORIGIN}
-        # Without a time for a cursor, only its size tells that a row is too new to have been read.
+        # Of a rising number, only its size tells that a row is too new to have been read.
         self.scratch.rows(
             """CREATE TABLE differences AS SELECT * EXCLUDE (is_ahead) REPLACE (CASE
                 WHEN position IS NULL OR NOT is_ahead OR day > $today THEN kind
-                WHEN day IS NULL THEN if(cursor > (SELECT max(cursor) FROM stored), 'unread', kind)
+                WHEN day IS NULL
+                    THEN if($rising AND cursor > (SELECT max(cursor) FROM stored), 'unread', kind)
                 WHEN NOT list_contains($read::DATE[], day) THEN 'unread'
                 WHEN list_contains($open::DATE[], day) THEN 'recent'
                 ELSE kind END AS kind) FROM dated""",
             today=source.project.today(),
+            rising=any(raw.numbers for raw in self.raws.values()),
             read=[day for day in read if read[day] != "not_captured"],
             open=[day for day in read if read[day] == "open" and not self.table.is_full],
         )

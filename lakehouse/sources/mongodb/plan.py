@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from bson import json_util
+from bson import Int64, json_util
 from bson.errors import BSONError
 from pymongo.collection import Collection
 from pymongo.database import Database
@@ -23,6 +23,7 @@ from lakehouse.sources.mongodb.connection import Document, replication_lag
 from lakehouse.sources.mongodb.sampling import sample_fields
 from lakehouse.sources.mongodb.windows import Cursor
 
+_SECONDS_UNTIL_2001 = 10**9  # A greater number may be a time.
 _HARMLESS_LAG = timedelta(minutes=1)  # An idle replica set writes only every ten seconds.
 
 
@@ -93,8 +94,13 @@ def _find_cursor(table: Table[MongoTable], collection: Collection[Document]) -> 
         raise SetupError(
             f"No document of {table} has the cursor '{written}'. {did_you_mean(written, fields)}"
         )
-    kind = table.config.cursor_type or ("objectid" if field == "_id" else "date")
-    return Cursor(field, kind)
+    if kind := table.config.cursor_type:
+        return Cursor(field, kind)
+    if fields.get(field) and fields[field] <= {int, Int64}:
+        rising = Cursor(field, "number")
+        if field == "_id" or (rising.greatest_number(collection, {}) or 0) < _SECONDS_UNTIL_2001:
+            return rising
+    return Cursor(field, "objectid" if field == "_id" else "date")
 
 
 def _from_extended_json(value: Document, table: Table[MongoTable]) -> Document:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import date, datetime
-from typing import cast
+from typing import Literal, cast
 
 import pyarrow as pa
 from pymongo.client_session import ClientSession
@@ -70,6 +70,16 @@ class MongoReader(WindowReader):
             recent = plan.narrowed(plan.cursor.between(window.cursor_start, now))
             return plan.cursor.greatest(plan.collection, recent)
 
+    def cursor_numbers(self, table: Table[MongoTable]) -> Literal["rising"] | None:
+        with translating_errors(str(table)):
+            cursor = self.plan(table).cursor
+        return "rising" if cursor and cursor.type == "number" else None
+
+    def greatest_number(self, table: Table[MongoTable]) -> int | None:
+        with translating_errors(str(table)):
+            plan = self.plan(table)
+            return plan.cursor.greatest_number(plan.collection, plan.filter) if plan.cursor else None
+
     def table_names(self) -> dict[str, str]:
         with translating_errors(self.source.name):
             found = self.connected().list_collections(authorizedCollections=True, nameOnly=True)
@@ -102,7 +112,8 @@ class MongoReader(WindowReader):
             plan = self.plan(table)
             if plan.cursor is None:
                 return found
-            if count := plan.collection.count_documents(plan.narrowed(plan.cursor.outside(EARLIEST))):
+            unmatched = plan.narrowed(plan.cursor.outside(EARLIEST))
+            if plan.cursor.type != "number" and (count := plan.collection.count_documents(unmatched)):
                 stored_as = f"Usable here means `cursor_type: {plan.cursor.type}`."
                 found.append(f"{unmatched_warning(table, count)} {stored_as}")
             if lacks_index(plan.collection, plan.cursor.field):
@@ -159,7 +170,9 @@ class MongoReader(WindowReader):
 
     def _find(self, plan: Plan, window: Window | None) -> Iterator[Converted]:
         query = plan.filter
-        if plan.cursor and window:
+        if plan.cursor and window and window.numbers:
+            query = plan.narrowed(plan.cursor.among(window.numbers))
+        elif plan.cursor and window:
             end = window.cursor_end
             # With no snapshot, collections at least stop at one moment. An open day is read again later.
             if self._began and self._session is None and self.source.is_open(window.day):

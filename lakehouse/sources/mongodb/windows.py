@@ -7,6 +7,7 @@ from typing import Any
 from bson import ObjectId
 from pymongo.collection import Collection
 
+from lakehouse.config.days import NumberRange
 from lakehouse.config.sources.mongodb import CursorType
 from lakehouse.sources.cursors import text_range, written_time
 from lakehouse.sources.mongodb.connection import Document
@@ -41,6 +42,19 @@ class Cursor:
     def greatest(self, collection: Collection[Document], condition: Document) -> date | None:
         group = {"$group": {"_id": None, "cursor": {"$max": f"${self.field}"}}}
         return written_time(next(collection.aggregate([{"$match": condition}, group]), {}).get("cursor"))
+
+    def greatest_number(self, collection: Collection[Document], condition: Document) -> int | None:
+        numbers = {"$match": {"$and": [condition, {self.field: {"$type": "number"}}]}}
+        value = {"$project": {"number": {"$toLong": {"$ceil": f"${self.field}"}}}}
+        found = collection.aggregate([numbers, {"$sort": {self.field: -1}}, {"$limit": 1}, value])
+        return next((int(each["number"]) for each in found), None)
+
+    def among(self, numbers: NumberRange) -> Document:
+        if numbers.last is None:
+            return {self.field: {"$in": []}}
+        if numbers.after is None:
+            return {self.field: {"$not": {"$gt": numbers.last}}}
+        return {self.field: {"$gt": numbers.after, "$lte": numbers.last}}
 
     def _range(self, first: Any, last: Any) -> Document:
         return {self.field: {"$gte": first, "$lt": last}}
