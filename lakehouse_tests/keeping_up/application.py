@@ -12,6 +12,7 @@ HIDDEN = (
     *("delete", "reinsert", "change_key"),
 )
 MIGRATIONS = ("add_column", "rename_column", "drop_column", "retype_column")
+ODDITIES = ("reuse_column", "swap_columns", "retype_cursor", "respell_key", "duplicate")
 
 CURSOR = "updated_at"
 _WORDS = ("new", "paid", "O'Neil", "żółć", "a,b", "two\nlines", "NULL", " padded ")
@@ -40,6 +41,10 @@ class Table:
     backups: list = field(default_factory=list)
     """Rows as they once were."""
     writes: int = 0
+    """The most versions that its history may have."""
+    former_columns: list = field(default_factory=list)
+    cursor_kind: str | None = None
+    """Once it has been retyped."""
 
 
 class Application:
@@ -60,12 +65,17 @@ class Application:
             self._insert(table, self._past())
 
     def define(self, table):
-        cursor = {table.cursor: "zoneless" if self.zone else "zoned"} if table.cursor else {}
+        cursor = (
+            {table.cursor: table.cursor_kind or ("zoneless" if self.zone else "zoned")}
+            if table.cursor
+            else {}
+        )
         key = list(table.identity) if table.has_key else []
         self.store.create(table.name, table.identity | cursor | table.columns, key)
 
     def act(self, behaviour, table):
         detail = getattr(self, behaviour)(table)
+        table.writes += behaviour in HIDDEN  # Both the cursor's day and a sweep may find it.
         self.history.append(f"{self.now:%F %T} {behaviour} {table.name} {detail}")
 
     def insert(self, table):
@@ -120,8 +130,8 @@ class Application:
         table.rows.append(new)
         return self._update(table, new, where)
 
-    def add_column(self, table):
-        name, kind = f"extra_{next(self._numbers)}", self.random.choice(["int", "text", "decimal"])
+    def add_column(self, table, name=None):
+        name, kind = name or f"extra_{next(self._numbers)}", self.random.choice(["int", "text", "decimal"])
         default = self.random.choice([None, "basic" if kind == "text" else self._value(kind)])
         table.columns[name] = kind
         self.store.add_column(table.name, name, kind, default)
@@ -130,6 +140,7 @@ class Application:
     def rename_column(self, table):
         old, new = self.random.choice(list(table.columns)), f"renamed_{next(self._numbers)}"
         table.columns[new] = table.columns.pop(old)
+        table.former_columns.append(old)
         self.store.rename_column(table.name, old, new)
         return old, new
 
@@ -137,6 +148,7 @@ class Application:
         if len(table.columns) < 3:
             return self.add_column(table)
         del table.columns[name := self.random.choice(list(table.columns))]
+        table.former_columns.append(name)
         self.store.drop_column(table.name, name)
         return name
 
@@ -148,6 +160,44 @@ class Application:
         table.backups.clear()
         self.store.retype_column(table.name, name, table.columns[name], convert)
         return name, table.columns[name]
+
+    def reuse_column(self, table):
+        """A new column gets the name of a former one, and any type."""
+        if not table.former_columns:
+            return self.drop_column(table)
+        table.backups.clear()
+        table.writes += len(table.rows)  # Between two runs, that may look like an update.
+        return self.add_column(table, table.former_columns.pop())
+
+    def swap_columns(self, table):
+        first, second = self.random.sample(list(table.columns), 2)
+        for old, new in ((first, "spare"), (second, first), ("spare", second)):
+            table.columns[new] = table.columns.pop(old)
+            self.store.rename_column(table.name, old, new)
+        table.backups.clear()
+        table.writes += len(table.rows)
+        return first, second
+
+    def retype_cursor(self, table):
+        if table.cursor and self.store.has_schema:
+            table.cursor_kind = self.random.choice(["date", "zoneless", "zoned"])
+            self.store.retype_column(table.name, table.cursor, table.cursor_kind, None)
+        return table.cursor_kind
+
+    def respell_key(self, table):
+        """To MySQL it is the same key."""
+        where = table.rows.pop(self.random.randrange(len(table.rows)))
+        new = {name: value.swapcase() if isinstance(value, str) else value for name, value in where.items()}
+        table.rows.append(new)
+        return self._update(table, new | self._cursor(table, self._stamp()), where)
+
+    def duplicate(self, table):
+        """Rows that are the same in every column."""
+        if table.has_key:
+            return self.update(table)
+        row = self._insert(table, self.random.choice([self._stamp(), self._past()]))
+        self.store.insert(table.name, row)
+        return row
 
     def _misdate(self, table, stamp):
         if self.random.random() < 0.5:

@@ -13,12 +13,21 @@ from zoneinfo import ZoneInfo
 import yaml
 
 from lakehouse_tests.clock import set_time
-from lakehouse_tests.keeping_up.application import CURSOR, HIDDEN, HONEST, MIGRATIONS, Application, Table
+from lakehouse_tests.keeping_up.application import (
+    CURSOR,
+    HIDDEN,
+    HONEST,
+    MIGRATIONS,
+    ODDITIES,
+    Application,
+    Table,
+)
 from lakehouse_tests.project import ProjectFolder
 
 INCIDENTS = ("empty_table", "drop_table", "create_table")
-COMMANDS = ("rebuild", "resync", "verify")
-EVERYTHING = (*HONEST, *HIDDEN, *MIGRATIONS, *INCIDENTS, *COMMANDS)
+COMMANDS = ("rebuild", "resync", "verify", "refresh")
+SETTINGS = ("not_atomic", "checksums", "state_zone")
+EVERYTHING = (*HONEST, *HIDDEN, *MIGRATIONS, *ODDITIES, *INCIDENTS, *COMMANDS, *SETTINGS)
 
 ZONES = ("UTC", "Asia/Tokyo", "America/Los_Angeles", "Europe/Berlin", "Asia/Kathmandu", "Pacific/Kiritimati")
 _STARTS = ("2024-01-10", "2024-03-08", "2024-03-29", "2024-10-25", "2024-11-01")  # Clocks change after most.
@@ -35,6 +44,7 @@ TABLES = {
         {"identity": {"line": "int"}, "has_key": False, "cursor": "created_at"},
         {"cursor": "created_at"},
     ),
+    "payments": ({"identity": {"id": "int"}, "cursor": CURSOR}, {"deletes": "keep"}),
     "tickets": ({"identity": {"id": "bigint"}}, {"cursor": "id"}),
 }
 KEYED = ("orders", "order_lines", "products", "customers")
@@ -62,12 +72,21 @@ class Play:
         clock = random.choice([None, self.zone, *map(ZoneInfo, random.sample(ZONES, 2))])
         self.application = Application(store, random, now, clock)
         self.application.history.append(f"seed {seed}: the project is in {self.zone}, cursors in {clock}")
-        start_date = str(now.astimezone(self.zone).date() - timedelta(days=random.randrange(3)))
+        self._start_date = start_date = str(
+            now.astimezone(self.zone).date() - timedelta(days=random.randrange(3))
+        )
         self.project = ProjectFolder(folder, timezone=self.zone.key, start_date=start_date)
         self._source, self._table, self._failing = dict(source or {}), table or {}, {}
         # Only a sweep finds rows from a clock that is ahead before their day begins.
         if clock and (random.random() < 0.2 or (not set(HIDDEN) & set(behaviours) and self._is_ahead(clock))):
             self._source["cursor_timezone"] = clock.key
+        if "not_atomic" in behaviours and random.random() < 0.3:
+            self._source["atomic"] = False
+        if "checksums" in behaviours and random.random() < 0.5:  # As for a large table.
+            monkeypatch.setattr("lakehouse.pipeline.sweep.sweep._LEAST_ROWS_FOR_CHECKSUMS", 0)
+            monkeypatch.setattr("lakehouse.pipeline.sweep.checksums._BUCKET_ROWS", 3)
+            self.application.history.append("with checksums")
+        self._kept, self._must_fail = set(), False
         for name in tables:
             self.application.create(Table(name, **TABLES[name][0]))
         self._command("add", *store.address, "--name", "app")
@@ -84,9 +103,9 @@ class Play:
                 raise
 
     def run(self):
-        output = self._command("run", status=int(bool(self._failing)))
+        output = self._command("run", status=int(bool(self._failing and self._must_fail)))
         self.application.history.append(output)
-        for name in self._failing:
+        for name in self._failing if self._must_fail else ():
             assert f"failed: app.{name}" in output
         self.compare()
 
@@ -96,12 +115,22 @@ class Play:
             if rows and "_valid_to" in rows[0]:
                 assert len(rows) <= table.writes or not self.store.has_schema, f"{name} has invented history"
                 rows = [row for row in rows if row["_valid_to"] is None]
+            if name == "payments":
+                rows = self._without_kept(table, rows)
             loaded = Counter(self._comparable(name, row) for row in rows)
             expected = self._failing.get(name) or self._held(name)
             assert loaded == expected, (
                 f"{name}: only in the source: {list(expected - loaded)}\n"
                 f"only in the warehouse: {list(loaded - expected)}"
             )
+
+    def _without_kept(self, table, rows):
+        """With `deletes: keep` no key may leave, and dropped columns may keep their values."""
+        ids = {row["id"] for row in rows}
+        assert self._kept <= ids, f"{table.name} has lost {self._kept - ids}"
+        self._kept, live = ids, {where["id"] for where in table.rows}
+        former = dict.fromkeys(table.former_columns if self.store.has_schema else ())
+        return [row | former for row in rows if row["id"] in live]
 
     def _round(self):
         application, random = self.application, self.random
@@ -111,6 +140,7 @@ class Play:
             self._lose_table(incident)
         actions = [each for each in chosen if each in (*HONEST, *HIDDEN) for _ in range(4)]
         actions += [each for each in chosen if each in MIGRATIONS and random.random() < 0.6]
+        actions += [each for each in chosen if each in ODDITIES and random.random() < 0.5]
         random.shuffle(actions)
         pause = timedelta(minutes=random.choice(_PAUSES))
         for behaviour in actions:
@@ -121,8 +151,16 @@ class Play:
             application.create(Table(f"later_{len(application.tables)}", **TABLES["orders"][0]))
             self._command("add", "app", "--update")
             self._edit()
+        if "state_zone" in chosen and application.zone and random.random() < 0.3:
+            self._source["cursor_timezone"] = application.zone.key
+            application.history.append("cursor_timezone is set")
+            self._edit()
         self.run()
-        if command := random.choice([None, *(each for each in chosen if each in COMMANDS)]):
+        command = random.choice([None, *(each for each in chosen if each in COMMANDS)])
+        if command == "refresh":
+            self._command("run", "--from", self._start_date, "--refresh")
+            self.run()
+        elif command:
             table = random.choice(list(application.tables))
             self._command(*(("verify", "--source") if command == "verify" else (command, f"app.{table}")))
             self.compare()
@@ -132,6 +170,7 @@ class Play:
         application, store = self.application, self.store
         table = self.random.choice(list(application.tables.values()))
         rows, self._failing = store.rows(table.name), {table.name: self._held(table.name)}
+        self._must_fail = incident == "drop_table" or table.name != "payments"  # That one may be purged.
         if incident == "drop_table":
             store.drop(table.name)
         else:

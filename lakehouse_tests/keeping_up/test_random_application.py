@@ -4,14 +4,13 @@ import os
 
 import pytest
 
-from lakehouse_tests.keeping_up.application import HIDDEN, HONEST
-from lakehouse_tests.keeping_up.play import COMMANDS, INCIDENTS, Play
+from lakehouse_tests.keeping_up.application import HONEST
+from lakehouse_tests.keeping_up.play import Play
 from lakehouse_tests.keeping_up.stores import MongoStore, SqlStore
 
 ENGINES = ["postgres", "mysql", "mongodb"]
-LONG_SEEDS = range(*map(int, os.environ.get("SEEDS", "100 110").split()))
-WORKING = tuple(os.environ.get("B", " ".join((*HONEST, *HIDDEN, *INCIDENTS, *COMMANDS))).split())
-TABLES = ("orders", "order_lines", "products", "remarks", "customers", "visits")
+BY_TIME = ("orders", "customers", "visits")
+LONG_SEEDS = range(*map(int, os.environ.get("SEEDS", "100 104").split()))
 
 
 @pytest.fixture
@@ -21,13 +20,27 @@ def store(request, engine):
     return SqlStore(request.getfixturevalue(f"{engine}_url"))
 
 
-@pytest.mark.parametrize(("engine", "seed"), [("postgres", 1), ("mysql", 2), ("mongodb", 3)])
-def test_the_warehouse_equals_the_source(store, tmp_path, monkeypatch, seed):
-    Play(store, tmp_path, monkeypatch, seed, WORKING, TABLES).rounds(4)
+@pytest.mark.parametrize(
+    ("engine", "seed", "tables"),
+    [
+        ("postgres", 1, ("orders", "visits", "remarks")),
+        ("mysql", 2, ("order_lines", "customers", "tickets")),
+        ("mongodb", 3, ("orders", "payments", "products")),
+    ],
+)
+def test_the_warehouse_equals_the_source(store, tmp_path, monkeypatch, seed, tables):
+    Play(store, tmp_path, monkeypatch, seed, tables=tables).rounds(4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", LONG_SEEDS)
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_cursor_that_is_always_set_needs_no_sweep(store, tmp_path, monkeypatch, seed):
+    Play(store, tmp_path, monkeypatch, seed, HONEST, BY_TIME, table={"sweep": False}).rounds(8)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", LONG_SEEDS)
 @pytest.mark.parametrize("engine", ENGINES)
 def test_the_warehouse_equals_the_source_for_long(store, tmp_path, monkeypatch, seed):
-    Play(store, tmp_path, monkeypatch, seed, WORKING, TABLES).rounds(10)
+    Play(store, tmp_path, monkeypatch, seed).rounds(10)
