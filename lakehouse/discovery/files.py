@@ -21,7 +21,7 @@ from lakehouse.sources.files.patterns import PathPattern, any_day, glob_regex
 
 _EVERYTHING = "**/*"
 _DATA_EXTENSION = re.compile(
-    r"\.(csv|tsv|json|jsonl|ndjson|parquet|xml|xlsx?|xlsm|ods)(\.(gz|bz2|xz|zip))?$", re.IGNORECASE
+    r"\.(csv|tsv|json|jsonl|ndjson|parquet|avro|orc|xml|xlsx?|xlsm|ods)(\.(gz|bz2|xz|zip))?$", re.IGNORECASE
 )
 _DAY = re.compile(r"(?<!\d)(20\d\d)([-_/]?|/month=)(\d\d)([-_/]?|/day=)(\d\d)(?!\d)")
 _PLACEHOLDER_OR_NUMBER = re.compile(r"(\{ds[^}]*\})|\d+(?:[-_.]\d+)*")

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 
 from lakehouse.config.model import Model, Names
 
-FileFormat = Literal["csv", "tsv", "json", "jsonl", "parquet", "excel", "xml"]
+FileFormat = Literal["csv", "tsv", "json", "jsonl", "parquet", "avro", "orc", "excel", "xml"]
 
 
 class ParseOptions(Model):

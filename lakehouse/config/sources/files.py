@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, ByteSize, Field, field_validator, model_validator
+from pydantic import AfterValidator, ByteSize, Field, StrictBool, StrictInt, field_validator, model_validator
 
 from lakehouse.config.days import check_placeholders, names_a_day
 from lakehouse.config.model import Deferred, Duration, Model, Names, Secret
@@ -12,7 +12,7 @@ from lakehouse.config.sources.base import Shape, SourceConfig
 from lakehouse.config.sources.file_formats import ParseOptions
 from lakehouse.config.table import Capture, TableConfig
 
-SCHEMES = ("file", "s3", "sftp", "ftp", "ftps", "http", "https")
+SCHEMES = ("file", "s3", "sftp", "ftp", "ftps", "http", "https", "webhdfs", "gs", "az", "abfs", "abfss")
 
 
 class IndexPage(Model):
@@ -79,14 +79,16 @@ class FilesSource(SourceConfig[FilesTable], ServerAccess, S3Access):
     type: Literal["files"]
     """Files in a folder or on a server."""
     url: Deferred
-    """A folder, or an address that starts with `s3`, `sftp`, `ftp`, `ftps`, `http` or `https`."""
+    """A folder, or an address that starts with `s3`, `sftp`, `ftp`, `https`, `webhdfs`, `gs` or the like."""
     settle: Duration | None = None
-    """How long a file must have been still. By default 1s in a folder, 5s on SFTP and FTP, else 0."""
+    """How long a file must have been still. By default 1s in a folder, 5s on SFTP, FTP and HDFS, else 0."""
     keep_originals: bool | None = None
     """Copies each file to the lake before parsing it. By default on SFTP, FTP and the web."""
 
     ca_bundle: Deferred | None = None
     """FTPS, HTTPS: a file of certificates, for a private authority."""
+    storage_options: dict[str, StrictBool | StrictInt | Secret] = Field(default_factory=dict)
+    """HDFS, Google Cloud Storage, Azure: the driver's own settings, such as `connection_string`."""
     headers: dict[str, Secret] = Field(default_factory=dict)
     """Web: sent with every request to the server in `url`."""
 

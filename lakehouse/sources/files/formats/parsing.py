@@ -23,6 +23,8 @@ _PARSERS = {
     "json": "json_values:parse",
     "jsonl": "json_lines:parse",
     "parquet": "parquet:parse",
+    "avro": "avro:parse",
+    "orc": "orc:parse",
     "excel": "excel:parse",
     "xml": "xml_elements:parse",
 }

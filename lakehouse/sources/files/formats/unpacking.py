@@ -21,7 +21,7 @@ from lakehouse.sources.files.locations.location import scratch_file
 from lakehouse.sources.files.patterns import glob_regex
 
 _FORMATS = {
-    **{name: name for name in ("csv", "tsv", "json", "jsonl", "parquet", "xml")},
+    **{name: name for name in ("csv", "tsv", "json", "jsonl", "parquet", "avro", "orc", "xml")},
     **dict.fromkeys(("xlsx", "xlsm", "xlsb", "xls", "ods"), "excel"),
     "txt": "csv",
     "tab": "tsv",

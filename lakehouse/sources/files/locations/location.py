@@ -24,6 +24,8 @@ _LOCATIONS = {
     "ftps": "ftp:FtpServer",
     "http": "web:WebServer",
     "https": "web:WebServer",
+    "webhdfs": "fsspec_store:Hdfs",
+    **dict.fromkeys(("gs", "az", "abfs", "abfss"), "fsspec_store:ObjectStore"),
 }
 
 
