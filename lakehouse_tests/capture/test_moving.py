@@ -69,6 +69,7 @@ def test_from_a_cursor_to_the_log_and_back(shop, monkeypatch):
     assert shop.slot() == []
 
 
+@pytest.mark.slow
 def test_the_cursor_is_left_out_on_the_way_and_still_dates_its_versions(shop):
     read_by(shop, "query", cursor="at")
     shop.run()
@@ -82,6 +83,7 @@ def test_the_cursor_is_left_out_on_the_way_and_still_dates_its_versions(shop):
 
 
 @pytest.mark.parametrize(("before", "after"), [("query", "log"), ("log", "query")])
+@pytest.mark.slow
 def test_a_table_without_a_cursor(shop, monkeypatch, before, after):
     read_by(shop, before)
     for day, statement in ((D1, "delete from t where id = 2"), (D2, "update t set v = 'a2' where id = 1")):

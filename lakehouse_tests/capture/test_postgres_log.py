@@ -17,7 +17,7 @@ from lakehouse_tests.clock import set_time
 LARGE = random.Random(1).randbytes(50_000).hex()
 
 
-@pytest.fixture(params=["whole", "in pieces"])
+@pytest.fixture(params=["whole", pytest.param("in pieces", marks=pytest.mark.slow)])
 def any_chunks(request, monkeypatch):
     """A batch for each message, and a commit for each few kB of the log."""
     if request.param != "whole":
@@ -70,7 +70,7 @@ def test_scd2_is_dated_by_the_commit_and_has_one_version_for_a_transaction(shop,
     assert before <= began <= after
 
 
-@pytest.mark.parametrize("identity", ["default", "full"])
+@pytest.mark.parametrize("identity", ["default", pytest.param("full", marks=pytest.mark.slow)])
 def test_a_large_value_survives_updates_of_other_columns(empty_shop, any_chunks, identity):
     shop = empty_shop
     shop.execute(

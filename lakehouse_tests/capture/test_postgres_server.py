@@ -99,6 +99,7 @@ def test_a_table_that_left_the_publication_for_a_time(shop):
         assert shop.loaded() == shop.rows("select * from t order by id")
 
 
+@pytest.mark.slow
 def test_a_lake_from_a_backup_is_behind_the_slot(shop, tmp_path):
     shop.run()
     shutil.copytree(tmp_path / "lake", tmp_path / "backup")
@@ -246,6 +247,7 @@ def test_a_table_that_loses_its_identity_is_no_longer_published(shop):
     assert shop.loaded() == [(1, "x"), (2, "x")]
 
 
+@pytest.mark.slow
 def test_another_slot_names_the_one_that_is_left(shop):
     shop.run()
     shop.capture({"slot": f"other_{secrets.token_hex(4)}"}, t={})
