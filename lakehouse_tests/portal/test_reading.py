@@ -1,5 +1,7 @@
 """What the reading pages say of a project, healthy and broken."""
 
+import sqlite3
+from contextlib import closing
 from datetime import UTC, date, datetime
 
 import pytest
@@ -119,6 +121,29 @@ def test_a_killed_run_is_dated_by_its_start(bank):
     bank.run()
     assert ["Load bank", "Killed, fixed since", f"{D2} 07:30", ""] in site.get("/runs").rows("#runs")
     assert site.problems() == []
+
+
+def test_a_check_that_only_a_load_can_make_is_on_its_days_page(bank):
+    bank.options(key="amount")
+    bank.write(f"in/{D2}.csv", "Inv. No,amount\n1,5\n2,5\n")
+    bank.run()
+    site = Site(bank)
+    assert site.get("/").texts("#notes h3") == [f"bank.paid failed the check duplicate_keys on {D2}"]
+    assert site.get(f"/tables/bank.paid/{D2}").rows(".checks")[0][:2] == ["duplicate_keys", "Failed"]
+
+
+def test_a_sweeps_repairs_are_worth_a_look(tmp_path, monkeypatch):
+    set_time(monkeypatch, f"{D3} 12:00")
+    project = ProjectFolder(tmp_path)
+    project.source("shop", type="sql", url="sqlite:///shop.db", tables={"t": {"key": "id", "cursor": "at"}})
+    with closing(sqlite3.connect(tmp_path / "shop.db", isolation_level=None)) as database:
+        database.execute("CREATE TABLE t (id int, n int, at timestamp)")
+        database.execute(f"INSERT INTO t VALUES (1, 1, '{D1} 10:00:00')")
+        project.run()
+        database.execute("UPDATE t SET n = 2")
+    project.run()
+    [note] = Site(project).get("/").texts("#notes h3")
+    assert note.startswith("A sweep repaired rows of shop.t on ")
 
 
 def test_a_broken_file_or_lake_is_a_problem_and_not_a_crash(bank):

@@ -304,6 +304,7 @@ def _of_runs(snapshot: Snapshot, viewer: Viewer) -> Iterator[Problem]:
             )
             page = f"tables/{name}/{newest.finding.part}" if name in tables and days else page
             cause += f" ({newest.finding.part})" if days[1:] else ""
+            title = f"A sweep repaired rows of {name}" if subject.endswith("(repaired_rows)") else title
             title += f" on {spans(days)}" if days else ""
             yield Problem(title, cause, _NEXT_STEPS[kind], page, (name,), is_urgent=False)
 

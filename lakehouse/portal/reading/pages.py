@@ -10,6 +10,7 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from lakehouse.config.days import days_between
+from lakehouse.lake.manifest import CheckResult
 from lakehouse.lake.run_log import Run
 from lakehouse.pipeline.recording import KILLED
 from lakehouse.portal.reading.attention import RECENT, Problem, problems, source_file, yaml_file
@@ -215,6 +216,15 @@ class Pages:
         if table is None or lake is None or day not in (summary := self.snapshot.tables[table]).days:
             return None
         values = day_values(self.viewer, table, summary, lake, day)
+        # Some checks, such as `duplicate_keys`, are only in the log of the run that loaded the day.
+        stored = {check.name for check in values.checks}
+        for (kind, subject, part), each in self.snapshot.history.standing.items():
+            name, _, check = subject.removesuffix(")").partition(" (")
+            check = "schema_change" if each.finding.happens_once else check
+            if (name, part) == (str(table), str(day)) and check and check not in stored and kind != "failed":
+                values.checks.append(
+                    CheckResult(name=check, outcome="failed", observed=each.finding.cause or "")
+                )
         preview = {name: each.preview for name, each in values.profile.items()}
         context = {
             "table": table,
