@@ -11,11 +11,12 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("place", ["folder", "bucket"])
-def test_the_demo_fills_its_marts_in_iceberg(tmp_path, request, place):
+def test_the_demo_fills_its_marts_in_iceberg(tmp_path, request, monkeypatch, place):
     lakehouse("init", "metals", "--demo", cwd=tmp_path)
     project, settings = tmp_path / "metals", {"warehouse": {"type": "iceberg"}}
     if place == "bucket":
         s3 = request.getfixturevalue("s3")
+        monkeypatch.setenv("LAKEHOUSE_PRIVACY_KEY", "a bucket has no key of its own")
         settings["lake"] = {"url": s3.url, "endpoint": s3.endpoint}
     with (project / "lakehouse.yaml").open("a") as file:
         yaml.safe_dump(settings, file)
