@@ -39,7 +39,9 @@ def load(tool: str, workload: Workload, rows: Input, folder: Path, limit: int | 
     job["strategy"] = "append" if rows.day == DAY else "upsert"
     command = [peers.VENV / "bin" / "python", "-P", peers.HERE / "dlt_pipeline.py", json.dumps(job)]
     settings = {"DLT_DATA_DIR": str(folder), **with_dlt._settings(workload)}
-    return measure(["timeout", str(limit), *command] if limit else command, folder, settings)
+    # dlt answers a milder signal by finishing its load first.
+    stopper = ["timeout", "--foreground", "--signal=KILL", str(limit)] if limit else []
+    return measure([*stopper, *command], folder, settings)
 
 
 def contents(tool: str, workload: Workload, folder: Path) -> list[Fingerprint]:
@@ -80,7 +82,7 @@ def contest(
             try:
                 runs[tool].append(load(tool, workload, rows, folders[tool], limit))
             except BenchmarkError as error:
-                if "exited with 124" not in str(error):
+                if "exited with 137" not in str(error):
                     raise
                 click.echo(f"{title}, {tool}: stopped after {limit} s")
                 continue
