@@ -78,10 +78,10 @@ class Bench:
         return max(1, round(count * self._scale))
 
     def postgres_database(self) -> str:
-        return self._resources.enter_context(self._serve(postgres).fresh_database())
+        return self._resources.enter_context(self.serve(postgres).fresh_database())
 
     def mysql_database(self) -> str:
-        return self._resources.enter_context(self._serve(mysql).fresh_database())
+        return self._resources.enter_context(self.serve(mysql).fresh_database())
 
     def bucket(self) -> tuple[minio.Bucket, dict[str, str]]:
         """A new bucket, and the options that lead a project to it."""
@@ -127,9 +127,9 @@ class Bench:
 
     @cached_property
     def _minio(self) -> minio.MinIO:
-        return self._serve(minio)
+        return self.serve(minio)
 
-    def _serve(self, kind: Any) -> Any:
+    def serve(self, kind: Any) -> Any:
         self.has_servers = True
         return self._resources.enter_context(kind.start())
 

@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from benchmarks.wide import documents, outputs, tables
+from benchmarks.wide import documents, inputs, outputs, tables
 from benchmarks.wide.bench import SOURCE, Bench, Command, Job, Load
 from benchmarks.wide.tables import TABLE
 
@@ -240,6 +240,10 @@ CASES = {
         f"export-{kind}": Case(outputs.exporting(load, kind), load, "rows")
         for load, kinds in ((large_csv, ("csv", "jsonl", "parquet")), (small_csv, ("xlsx", "db")))
         for kind in kinds
+    },
+    **{
+        change.__name__: Case(inputs.instead_of(small_csv, change), small_csv, "rows")
+        for change in (inputs.avro, inputs.orc, inputs.singer, inputs.dlt, inputs.azure)
     },
     "for-each": Case(outputs.fanning_out(small_csv), small_csv, "rows"),
     "reverse-backfill": Case(reverse_backfill, backfill, "days"),
