@@ -62,6 +62,7 @@ _SOURCES = {
         "lakehouse.config.sources.singer:SingerSource",
         "lakehouse.sources.singer.reader:SingerReader",
     ),
+    "web": ("lakehouse.config.sources.web:WebSource", "lakehouse.sources.web.reader:WebReader"),
     "kafka": ("lakehouse.config.sources.kafka:KafkaSource", "lakehouse.sources.kafka.reader:KafkaReader"),
     "python": (
         "lakehouse.config.sources.python:PythonSource",

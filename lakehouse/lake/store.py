@@ -1,12 +1,13 @@
 """The few operations that the lake needs from a folder or a bucket."""
 
+import shutil
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import IO, ClassVar, NamedTuple, TypeVar
 
 import pyarrow as pa
 import pyarrow.fs
@@ -128,6 +129,17 @@ class Store(ABC):
 
     @abstractmethod
     def upload(self, key: str) -> Upload: ...
+
+    def put_file(self, key: str, file: IO[bytes]) -> None:
+        """As `put`, for a file of any size."""
+        upload = self.upload(key)
+        try:
+            file.seek(0)
+            shutil.copyfileobj(file, upload, CHUNK_BYTES)
+            upload.publish()
+        except BaseException:
+            upload.discard()
+            raise
 
     @abstractmethod
     def copy(self, key: str, to_key: str) -> None: ...

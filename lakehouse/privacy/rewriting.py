@@ -89,7 +89,8 @@ def stored_rows(revisions: Iterable[Revision], lake: Lake) -> Iterator[pa.Record
 
 
 def stored_originals(table: Table[Any], lake: Lake) -> set[str]:
-    return set(lake.store.sizes(table_folder("originals", table.source.name, table.name)))
+    folder = table_folder("originals", table.source.name, table.name)
+    return set(lake.store.sizes(folder.rpartition("/")[0] if table.source.config.keeps_pages else folder))
 
 
 def delete_originals(table: Table[Any], lake: Lake, keys: Collection[str]) -> None:

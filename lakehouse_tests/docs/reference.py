@@ -19,6 +19,7 @@ from lakehouse.config.sources.mongodb import MongoSource, MongoTable
 from lakehouse.config.sources.python import PythonSource, PythonTable
 from lakehouse.config.sources.singer import SingerSource, SingerTable
 from lakehouse.config.sources.sql import SqlSource, SqlTable
+from lakehouse.config.sources.web import WebSource, WebTable
 from lakehouse.config.spark import SparkConfig
 from lakehouse.config.steps import Condition, ForEach, StepConfig
 from lakehouse.config.table import TableConfig
@@ -88,6 +89,8 @@ SECTIONS = [
     Section("### `paginate`", "", get_args(AnyPaging)),
     Section("## Singer sources", "sources/connectors.md", (SingerSource,), SourceConfig),
     Section("### Singer tables", "", (SingerTable,), TableConfig),
+    Section("## Web sources", "sources/web.md", (WebSource,), SourceConfig),
+    Section("### Web tables", "", (WebTable,), TableConfig),
     Section("## Kafka sources", "sources/kafka.md", (KafkaSource,), SourceConfig),
     Section("### Kafka tables", "", (KafkaTable,), TableConfig),
     Section("## Python sources", "sources/python.md", (PythonSource,), SourceConfig),

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, field_
 from lakehouse.config.days import DAY_PLACEHOLDERS, PLACEHOLDER, check_placeholders, names_a_day
 from lakehouse.config.masks import MaskScope
 from lakehouse.config.model import Deferred, Duration, FunctionName, Model, Secret
-from lakehouse.config.sources.base import SourceConfig
+from lakehouse.config.sources.base import SourceConfig, TableOptions
 from lakehouse.config.table import Capture, TableConfig
 from lakehouse.core.suggestions import did_you_mean
 
@@ -242,13 +242,13 @@ class ApiTable(TableConfig):
         return self
 
 
-def _check_privacy(name: str, child: ApiTable, parent: ApiTable) -> None:
+def check_privacy(name: str, template: str, child: TableConfig, parent: TableConfig) -> None:
     """A child's rows repeat values of its parent, which must be as private there."""
 
-    def is_sensitive(table: ApiTable, field: str) -> bool:
+    def is_sensitive(table: TableConfig, field: str) -> bool:
         return bool(MaskScope.covering(table.sensitive, table.rename).kind_at(field.split(".")))
 
-    for field in PARENT_FIELD.findall(child.template):
+    for field in PARENT_FIELD.findall(template):
         own = f"_parent.{field}"
         if child.mask_on(own):
             continue
@@ -262,16 +262,9 @@ def _check_privacy(name: str, child: ApiTable, parent: ApiTable) -> None:
             )
 
 
-class ApiSource(SourceConfig[ApiTable]):
-    icon = "json"
+class HttpSource(SourceConfig[TableOptions]):
     runs_user_code = False
 
-    type: Literal["api"]
-    """An HTTP API that replies in JSON."""
-    url: Deferred | None = None
-    """The base URL. Required without `url_from`."""
-    url_from: FunctionName | None = None
-    """A context manager that yields the base URL, for an API behind a tunnel."""
     auth: Auth = Field(default_factory=lambda: NoAuth(type="none"))
     """The credentials."""
     params: Values
@@ -291,6 +284,27 @@ class ApiSource(SourceConfig[ApiTable]):
     ca_bundle: str | None = None
     """A file of certificates, for a private authority."""
 
+    def _ancestors(self, name: str) -> list[TableOptions]:
+        line = [name]
+        while parent := self.tables[line[-1]].parent_table:
+            if parent not in self.tables:
+                raise ValueError(f"the parent '{parent}' is not a table. {did_you_mean(parent, self.tables)}")
+            if parent in line:
+                raise ValueError(f"'{parent}' is its own parent")
+            line.append(parent)
+        return [self.tables[each] for each in line[1:]]
+
+
+class ApiSource(HttpSource[ApiTable]):
+    icon = "json"
+
+    type: Literal["api"]
+    """An HTTP API that replies in JSON."""
+    url: Deferred | None = None
+    """The base URL. Required without `url_from`."""
+    url_from: FunctionName | None = None
+    """A context manager that yields the base URL, for an API behind a tunnel."""
+
     @model_validator(mode="after")
     def _check_source(self) -> Self:
         if (self.url is None) == (self.url_from is None):
@@ -305,19 +319,9 @@ class ApiSource(SourceConfig[ApiTable]):
             ):
                 raise ValueError(f"'{name}' cannot be full, since its parent gives only a day's records")
             if table.parent:
-                _check_privacy(name, table, self.tables[table.parent])
+                check_privacy(name, table.template, table, self.tables[table.parent])
         return self
 
     @property
     def is_website(self) -> bool:
         return str(self.url).startswith("http")
-
-    def _ancestors(self, name: str) -> list[ApiTable]:
-        line = [name]
-        while parent := self.tables[line[-1]].parent:
-            if parent not in self.tables:
-                raise ValueError(f"the parent '{parent}' is not a table. {did_you_mean(parent, self.tables)}")
-            if parent in line:
-                raise ValueError(f"'{parent}' is its own parent")
-            line.append(parent)
-        return [self.tables[each] for each in line[1:]]

@@ -36,6 +36,8 @@ class SourceConfig(Model, Generic[TableOptions]):
     """Whether it can be asked for any range of a cursor, at a cost that suits the range."""
     has_change_log: ClassVar[bool] = False
     """Whether it takes `capture: log`."""
+    keeps_pages: ClassVar[bool] = False
+    """Whether its originals are web pages, which may show the rows of any of its tables."""
     holds_bson: ClassVar[bool] = False
     runs_user_code: ClassVar[bool] = True
     """Whether rows come from code that may use pandas, guess a header, or ignore the table's options."""

@@ -17,6 +17,10 @@ def choose_extractor(table: Table[Any], lake: Lake, reader: Reader, options: Ext
         from lakehouse.pipeline.extract.files import file_extractor
 
         return file_extractor(table, lake, reader, options)
+    if table.source.config.keeps_pages:
+        from lakehouse.pipeline.extract.pages import PageExtractor
+
+        return PageExtractor(table, lake, reader, options)
     if table.config.is_captured:
         from lakehouse.pipeline.capture.extractor import CaptureExtractor
 

@@ -55,8 +55,11 @@ class Extractor(ABC):
                 (raws[day].files for day in reversed(raws) if day < raw.day and raws[day].files), raw.files
             )
 
-        rows = self.privacy_filter.apply(read_day(self.reader, raw))
+        rows = self.privacy_filter.apply(self.source_rows(raw))
         return with_dropped_columns(rows, self.table, self.lake, earlier)
+
+    def source_rows(self, raw: RawDay) -> Iterator[pa.RecordBatch]:
+        return read_day(self.reader, raw)
 
     @abstractmethod
     def extract(self, raw: RawDay, listener: BatchListener) -> RawManifest:

@@ -1,9 +1,10 @@
 """An API's HTTP client. It signs requests, renews tokens, and sends credentials to no other host."""
 
+from typing import Any
 from urllib.parse import urlsplit
 
 from lakehouse.config.project import Source
-from lakehouse.config.sources.api import ApiSource
+from lakehouse.config.sources.api import HttpSource
 from lakehouse.core.http import HttpClient, Request, Response, origin
 from lakehouse.core.redaction import redact
 from lakehouse.errors import DataError, SetupError
@@ -13,7 +14,7 @@ from lakehouse.sources.api.request import resolved
 
 
 class Client(HttpClient):
-    def __init__(self, source: Source[ApiSource], base_url: str) -> None:
+    def __init__(self, source: Source[HttpSource[Any]], base_url: str) -> None:
         if origin(base_url) is None:
             raise SetupError(f"The URL of {source.name} should look like https://host/path.")
         if "@" in urlsplit(base_url).netloc:

@@ -1,6 +1,5 @@
 """The lake's copies of files from servers that may lose them."""
 
-import shutil
 from collections.abc import Callable, Container, Iterable
 from functools import cached_property
 
@@ -8,7 +7,7 @@ from lakehouse.config.project import Table
 from lakehouse.config.sources.files import FilesTable
 from lakehouse.errors import DataError
 from lakehouse.lake.manifest import Versioned, fingerprint, table_folder
-from lakehouse.lake.store import CHUNK_BYTES, Store
+from lakehouse.lake.store import Store
 from lakehouse.sources.files.locations.location import Entry, scratch_file
 from lakehouse.sources.files.reader import Download
 
@@ -38,14 +37,7 @@ class Originals:
         return f"{self._folder}/{download.sha256[:32]}-{base_name[-50:]}"
 
     def keep(self, download: Download) -> str:
-        upload = self._store.upload(key := self.key(download))
-        try:
-            download.file.seek(0)
-            shutil.copyfileobj(download.file, upload, CHUNK_BYTES)
-            upload.publish()
-        except BaseException:
-            upload.discard()
-            raise
+        self._store.put_file(key := self.key(download), download.file)
         return key
 
     def open(self, entry: Entry) -> Download:
