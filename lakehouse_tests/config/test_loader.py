@@ -53,7 +53,7 @@ def test_every_fault_is_reported_at_once_with_its_place_and_fix(project):
         "sources/shop.yaml:10: tables.orders.columns.total: unknown type 'decimel'. Did you mean 'decimal'?",
         "sources/shop.yaml:12: tables.b.load: 'merg' is not allowed. Did you mean 'merge'?",
         "sources/typo.yaml:2: type: 'mongo' is not a kind of source. Did you mean 'mongodb'? "
-        "The types are: mongodb, sql, api, files, web, kafka, python.",
+        "The types are: mongodb, sql, api, files, singer, web, kafka, python.",
     ]
 
 

@@ -131,6 +131,7 @@ ROW = "<li><b>{0}</b><i>{0}0</i></li>"
 # The page that changes, what the run says, and the options and ids with which the change is right.
 CHANGES = {
     "rows": ("?page=3", "<p>Nothing here", "matches nothing", {"empty": "p"}, [1, 2]),
+    "gap": ("?page=2", "<p>Nothing here" + LINK.format(3), "matches nothing", {"empty": "p"}, [1, 3]),
     "first_next": ("", ROW.format(1), "no link to a second page", {"optional": "next"}, [1]),
     "later_next": ("?page=2", ROW.format(2) + "<a href='?page=3'>Next</a>", "reads 'Next'",
                    {"optional": "next"}, [1, 2]),

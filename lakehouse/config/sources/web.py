@@ -42,6 +42,7 @@ def _check_field(written: str) -> str:
 
 Selector = Annotated[str, Field(min_length=1, title="CSS selector"), AfterValidator(_check_selector)]
 FieldSelector = Annotated[str, Field(title="CSS selector"), AfterValidator(_check_field)]
+ListSelector = Annotated[tuple[FieldSelector, ...], Field(min_length=1, max_length=1)]
 
 
 class WebTable(TableConfig):
@@ -49,7 +50,7 @@ class WebTable(TableConfig):
     """The first page, added to the source's `url`. By default, `url` itself."""
     rows: Selector | None = None
     """The elements that are rows: by default, the whole page. Without `fields`, the HTML table."""
-    fields: dict[str, FieldSelector | tuple[FieldSelector]] = {}
+    fields: dict[str, FieldSelector | ListSelector] = {}
     """Each field's element in a row: `h2` for its text, `a@href` for an attribute, `[li]` for a list."""
     next: Selector | None = None
     """The link to the next page."""

@@ -103,7 +103,7 @@ class Crawl:
         """The rows of a page, and of those that `next` leads to."""
         config, label, url = self._config, "", without_fragment(url)
         seen: set[str] = set()
-        before: list[Row] = []
+        before: list[Row] | None = None
         headers: set[tuple[str, ...]] = set()
         for _ in range(config.max_pages):
             page = self._fetch(url)
@@ -121,9 +121,11 @@ class Crawl:
                 return
             seen |= {url, page.url}
             self._count += len(rows)
-            yield from (before := rows)
-            if not config.next or (not rows and not self._fault):
+            yield from rows
+            # Some sites offer a next page for ever, so two in a row that are rightly empty end it.
+            if not config.next or (rows == before == [] and not self._fault):
                 return
+            before = rows
             if not (links := document.links(config.next)):
                 self._confirm_end(document, label, seen)
                 return
