@@ -34,7 +34,8 @@ def instead_of(plain: Job, change: Change) -> Job:
 
 
 def _rows(file: Path | str) -> Iterator[list[dict[str, Any]]]:
-    return (batch.to_pylist() for batch in pyarrow.csv.open_csv(file))
+    times = pyarrow.csv.ConvertOptions(column_types={"updated_at": pa.timestamp("us")})
+    return (batch.to_pylist() for batch in pyarrow.csv.open_csv(file, convert_options=times))
 
 
 def orc(_: Bench, load: Load, file: Path) -> Load:

@@ -37,6 +37,8 @@ def test_the_commands_and_flags_that_a_page_names_exist(page):
     for name, rest in re.findall(r"(?m)(?:^|\$ |&& |code )lakehouse ([a-z]+)([^#&\n]*)", "\n".join(lines)):
         command = main.get_command(None, name)
         assert command, name
+        if command.context_settings.get("ignore_unknown_options"):
+            continue  # Its flags are another program's.
         flags = {flag for parameter in command.params for flag in parameter.opts}
         assert set(re.findall(r"--[a-z-]+", rest)) <= flags | {"--help"}, (name, rest)
 
