@@ -172,10 +172,6 @@ class OnMongoDB(Application):
                     fields = {"note": each.note, "email": each.email, "items": each.items}
                     collection.update_one(key, {"$set": fields}, upsert=True, session=session)
             session.commit_transaction()
-            if (
-                changes[0].transaction == 0
-            ):  # Recovery would store them in another order, and so change row ids.
-                client.admin.command("fsync")
 
     def force_snapshot(self) -> None:
         with MongoClient(self.server.url) as client:

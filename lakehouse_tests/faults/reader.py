@@ -18,6 +18,7 @@ Query = Callable[[str], list[tuple[Any, ...]]]
 Tables = dict[str, list[str]]
 
 _PAUSE_SECONDS = 0.03
+_ROW_IDS = ("_row_id", "_parent_id")
 _COLUMNS = (
     "select table_name, column_name, data_type from information_schema.columns where table_schema = 'shop' "
     "and column_name not in ('_load_id', '_loaded_at') order by 1, 2"
@@ -28,8 +29,8 @@ class Reader(ABC):
     def __init__(self) -> None:
         self.seen: set[Notes] = set()
         self.looks = 0
-        self.ignores_times = False
-        """A log's commits are at other times in each round."""
+        self.is_log = False
+        """Times of commit differ by round, and a recovered MongoDB gives its documents in another order."""
 
     @abstractmethod
     def _connected(self) -> AbstractContextManager[Query]: ...
@@ -56,11 +57,13 @@ class Reader(ABC):
                 own = [each[1:] for each in columns if each[0] == table]
                 listed = ", ".join(
                     f'"{name}" is null'
-                    if self.ignores_times and "timestamp" in kind.lower()
+                    if self.is_log and ("timestamp" in kind.lower() or name in _ROW_IDS)
                     else f'cast("{name}" as text)'
                     for name, kind in own
                 )
                 found[table] = [repr(own), *sorted(map(repr, query(f'select {listed} from shop."{table}"')))]
+                if self.is_log and "__" not in table:  # A change that is stored twice still shows here.
+                    found[table].append(repr(query(f'select max(_row_id) from shop."{table}"')))
             return found
 
 

@@ -81,7 +81,7 @@ class Site:
         if setup.warehouse == "Iceberg":
             catalog = self._postgres.url("live") if self._postgres else self.folder / "iceberg.db"
             self.reader = iceberg.IcebergReader(catalog, self._minio)
-        self.reader.ignores_times = setup.is_log
+        self.reader.is_log = setup.is_log
         self.restore(None)
 
     def start(self, arguments: Sequence[str]) -> Command:
