@@ -2,11 +2,13 @@
 
 import resource
 import sys
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import date
-from functools import cached_property
+from functools import cached_property, partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +64,11 @@ class Result:
         return self.load.amount / self.seconds
 
 
+class _QuietHandler(SimpleHTTPRequestHandler):
+    def log_message(self, *_: Any) -> None:
+        pass
+
+
 class Bench:
     """Starts each server, and runs each job, when it is first needed."""
 
@@ -93,6 +100,15 @@ class Bench:
             "access_key_id": minio.ACCESS_KEY,
             "secret_access_key": self._minio.secret_key,
         }
+
+    def website(self, folder: Path) -> str:
+        """Serves the folder on loopback, and returns its URL."""
+        server = ThreadingHTTPServer(("127.0.0.1", 0), partial(_QuietHandler, directory=folder))
+        self._resources.enter_context(server)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        self._resources.callback(server.shutdown)
+        self.has_servers = True
+        return f"http://127.0.0.1:{server.server_port}"
 
     def result(self, job: Job) -> Result:
         if job not in self._results:

@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from benchmarks.wide import documents, inputs, outputs, tables
+from benchmarks.wide import documents, inputs, outputs, pages, tables
 from benchmarks.wide.bench import SOURCE, Bench, Command, Job, Load
 from benchmarks.wide.tables import TABLE
 
@@ -231,6 +231,9 @@ CASES = {
     "tiny-files": Case(tiny_files, small_csv, "rows"),
     "tiny-files-s3": Case(tiny_objects, small_csv, "rows"),
     "workbook": Case(workbook, small_csv, "rows"),
+    "web-small": Case(pages.website(1_000, 50), small_csv, "rows"),
+    "web-pages": Case(pages.website(_FEWER_ROWS, 100), small_csv, "rows"),
+    "web-table": Case(pages.website(_FEWER_ROWS, 50_000, as_table=True), small_csv, "rows"),
     "mysql": Case(mysql, postgres, "rows"),
     "sqlite": Case(sqlite, postgres, "rows"),
     "rejected": Case(rejected_rows, large_csv, "rows"),

@@ -305,3 +305,27 @@ def test_bad_options_are_named(site):
         "not an encoding",
     ):
         assert part in said
+
+
+def test_a_lost_column_or_an_error_page_with_a_heading_empties_no_values(site, today):
+    site.list([1], [2])
+    site.pages |= {f"/p/{each}": "<h1>Tea</h1><p>hot</p><b>1</b>" for each in (1, 2)}
+    site.pages["/rates"] = "<table><tr><th>Code<th>Rate<tr><td>USD<td>2</table>"
+    details = {"parent": "products", "path": "p/{parent.id}", "fields": {"name": "h1", "tag": "p", "n": "b"}}
+    tables = {"products": PRODUCTS, "details": details, "rates": {"path": "rates"}}
+    site.source(tables)
+    site.project.run()
+    today(D2)
+    site.pages["/p/2"] = "<h1>Are you human?</h1>"
+    site.pages["/rates"] = "<table><tr><th>Code<th>Bid<tr><td>USD<td>3</table>"
+    failures = site.failures()
+    assert "`tag` (`p`) has no value" in failures["details"]
+    assert "no longer has `Rate`" in failures["rates"]
+    assert site.project.sql("SELECT name, rate FROM shop.details, shop.rates") == [("Tea", 2)] * 2
+    site.pages["/p/2"] = "<h1>Rum</h1><b>2</b>"
+    site.source(tables | {"rates": {"path": "rates", "optional": "Rate"}})
+    assert "`tag` has no value in 1 of 2 rows" in site.project.run()
+    assert site.project.sql("SELECT name, bid FROM shop.details, shop.rates ORDER BY 1") == [
+        ("Rum", 3),
+        ("Tea", 3),
+    ]

@@ -34,15 +34,17 @@ def _check_selector(selector: str) -> str:
     return selector
 
 
-def _check_field(written: str) -> str:
-    if selector := split_field(written)[0]:
+def _check_field(written: str | tuple[str, ...]) -> str | tuple[str, ...]:
+    first, *others = [written] if isinstance(written, str) else written or ["", ""]
+    if others:
+        raise ValueError('a list has one selector, such as [li] or ["h2, h3"]')
+    if selector := split_field(first)[0]:
         _check_selector(selector)
     return written
 
 
 Selector = Annotated[str, Field(min_length=1, title="CSS selector"), AfterValidator(_check_selector)]
-FieldSelector = Annotated[str, Field(title="CSS selector"), AfterValidator(_check_field)]
-ListSelector = Annotated[tuple[FieldSelector, ...], Field(min_length=1, max_length=1)]
+FieldSelector = Annotated[str | tuple[str, ...], AfterValidator(_check_field)]
 
 
 class WebTable(TableConfig):
@@ -50,14 +52,14 @@ class WebTable(TableConfig):
     """The first page, added to the source's `url`. By default, `url` itself."""
     rows: Selector | None = None
     """The elements that are rows: by default, the whole page. Without `fields`, the HTML table."""
-    fields: dict[str, FieldSelector | ListSelector] = {}
+    fields: dict[str, FieldSelector] = Field({}, title="map of CSS selector")
     """Each field's element in a row: `h2` for its text, `a@href` for an attribute, `[li]` for a list."""
     next: Selector | None = None
     """The link to the next page."""
     parent: str | None = None
     """Reads a page for each row of that table, whose fields are `{parent.FIELD}` in `path`."""
     optional: Names = ()
-    """Fields that may match nothing, and `next` if the pages may end anywhere."""
+    """Fields or columns that may be missing, and `next` if the pages may end anywhere."""
     empty: Selector | None = None
     """An element that shows a page without rows to be right, such as `p.no-results`."""
     empty_on: tuple[int, ...] = ()
@@ -88,7 +90,7 @@ class WebTable(TableConfig):
             raise ValueError("a website is read as it is now, so `path` cannot name a day")
         if bool(self.parent) != bool(PARENT_FIELD.search(self.template)):
             raise ValueError('`parent` and a `path` such as "{parent.link}" go together')
-        for name in self.optional:
+        for name in self.optional if self.fields else ():
             if name not in (known := [*self.fields, "next"]):
                 raise ValueError(f"`optional` has '{name}', which is no field. {did_you_mean(name, known)}")
         return self
@@ -104,7 +106,7 @@ class WebSource(HttpSource[WebTable]):
     """The site's address. Credentials go to this host alone."""
     hosts: Names = ()
     """Other hosts that links and redirects may lead to, such as `www.example.com`."""
-    rate_limit: PerSecond | None = 1
+    rate_limit: PerSecond | None = Field("1/s", validate_default=True)
     """The most requests that a run makes, such as `10/s` or `100/m`. robots.txt may ask for fewer."""
     max_response_mb: int = Field(16, gt=0)
     """The most megabytes in one page, unpacked."""

@@ -10,6 +10,7 @@ from zipfile import BadZipFile
 
 import pyarrow as pa
 
+from lakehouse.core.exact_json import decode
 from lakehouse.errors import DataError
 from lakehouse.lake.manifest import RawManifest, table_folder
 from lakehouse.lake.raw_day import RawDay
@@ -19,6 +20,8 @@ from lakehouse.privacy.policy import PolicyFile
 from lakehouse.sources.web.crawl import MismatchError
 from lakehouse.sources.web.pages import Page, PageArchive
 from lakehouse.sources.web.reader import WebReader
+
+_SAMPLE_ROWS = 1000
 
 
 class PageExtractor(FullTableExtractor):
@@ -55,7 +58,7 @@ class PageExtractor(FullTableExtractor):
             return self._site.fetch(url)
 
         try:
-            yield from self._site.parse(self.table, fetch)
+            yield from self._site.parse(self.table, fetch, self._last_columns())
         except MismatchError as error:
             if not self._keep(list(visited), self._keys(day)[1]):
                 raise
@@ -64,6 +67,17 @@ class PageExtractor(FullTableExtractor):
                 f"`lakehouse run {self.table} --date {day} --refresh` reads them again."
             ) from None
         self._keep(list(visited), self._keys(day)[0])
+
+    def _last_columns(self) -> set[str]:
+        """The header of an HTML table when it was last read. Detail pages may each have their own."""
+        raws = {} if self.table.config.fields else self.lake.raw_days(self.table)
+        files = next((raws[day].files for day in reversed(raws) if raws[day].rows), ())
+        for batch in (
+            each for each in self.lake.read(files) if len(each) and "document" in each.schema.names
+        ):
+            rows = [set(decode(text)) for text in batch["document"][:_SAMPLE_ROWS].to_pylist()]
+            return {name for name in set.intersection(*rows) if not name.startswith(("_parent", "column_"))}
+        return set()
 
     def _replay(self, key: str) -> Iterator[pa.RecordBatch]:
         def fetch(url: str) -> Page:

@@ -1,7 +1,7 @@
 """Walks through a table's pages, and notices selectors that have stopped matching."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from urllib.parse import quote, urljoin
 
@@ -28,7 +28,11 @@ class MismatchError(DataError):
 class Crawl:
     """One reading of a table. It goes on after a mismatch, so that all its pages can be kept."""
 
-    def __init__(self, table: Table[WebTable], fetch: Callable[[str], Page]) -> None:
+    def __init__(
+        self, table: Table[WebTable], fetch: Callable[[str], Page], columns: Iterable[str] = ()
+    ) -> None:
+        """`columns` are those that an HTML table has had so far."""
+        self._unseen = set(columns) - set(table.config.optional)
         self._table = table
         self._config = table.config
         self._fetch = fetch
@@ -58,6 +62,11 @@ class Crawl:
                     f"The field `{name}` has no value in {self._lacking[name]:,} of {self._count:,} rows. "
                     "If that is right, list it under `optional`."
                 )
+        if self._unseen and self._count:
+            self._note(
+                f"The table's header no longer has `{'`, `'.join(sorted(self._unseen))}`. If that is right, "
+                "list it under `optional`. To keep a column whose heading has changed, give `fields`."
+            )
         if self._config.next and self._count and not self._followed:
             self._note_ending(f"`next` (`{self._config.next}`) finds no link to a second page.")
         if self._left_out:
@@ -160,16 +169,19 @@ class Crawl:
                 self._left_out += 1  # A spacer, or a table's header, is not worth a warning.
         if not rows:
             self._note_empty(document, f"`rows` (`{selector}`) matches nothing with any of the `fields`")
-        for name in self._required:
-            self._lacking[name] += (lacking := sum(not row[name] for row in rows))
-            if lacking == len(rows) >= _ROWS_THAT_TELL:
-                self._note_lacking(name, f"any row of '{document.url}'")
+        lacking = {name: sum(not row[name] for row in rows) for name in self._required}
+        self._lacking.update(lacking)
+        absent = [name for name, count in lacking.items() if count == len(rows) > 0]
+        # An error page may well have one of the fields, such as a heading.
+        if absent and (len(rows) >= _ROWS_THAT_TELL or 2 * len(absent) > max(2, len(lacking))):
+            self._note_lacking(absent[0], f"any row of '{document.url}'")
         return rows
 
     def _tabulated(self, document: Document, headers: set[tuple[str, ...]]) -> list[Row]:
         selector = self._config.rows or "table"
         tables = list(find_tables(document, selector))
         headers.update(each.header for each in tables)
+        self._unseen.difference_update(*headers)
         if len(headers) > 1:
             self._note(
                 f"`rows` (`{selector}`) finds tables with different headers, the last on '{document.url}'. "

@@ -23,15 +23,12 @@ class Document:
         for code in self.tree.css("script, style"):
             if code.first_child:
                 code.first_child.decompose()
-        for block in self.tree.css(_BLOCKS):  # Or the words on either side would run together.
-            block.insert_before(" ")
-            block.insert_after(" ")
         base = self.tree.css_first("base[href]")
         self._base = _joined(page.url, base.attrs.sget("href")) if base else page.url
 
     def value(self, node: LexborNode, attribute: str = "") -> str | None:
         """The element's text with single spaces, or its attribute. None if that is empty."""
-        text = (node.attrs.get(attribute) or "").strip() if attribute else " ".join(node.text().split())
+        text = (node.attrs.get(attribute) or "").strip() if attribute else _text(node)
         if self._is_damaged and _UNDECODED in text:
             raise DataError(f"'{self.url}' is not valid {self._encoding}. Set the source's `encoding`.")
         return (_joined(self._base, text) if attribute in _ADDRESSES else text) if text else None
@@ -56,6 +53,15 @@ def inside(row: LexborNode, selector: str) -> list[LexborNode]:
 
 def without_fragment(url: str) -> str:
     return url.partition("#")[0]
+
+
+def _text(node: LexborNode) -> str:
+    if (first := node.first_child) and (first.next or first.first_child):
+        for block in node.css(_BLOCKS):  # Or the words on either side would run together.
+            if block.mem_id != node.mem_id:
+                block.insert_before(" ")
+                block.insert_after(" ")
+    return " ".join(node.text().split())
 
 
 def _joined(base: str, link: str) -> str:

@@ -1,6 +1,6 @@
 """Reads a table's rows from a website, or from pages that were kept."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from tempfile import TemporaryFile
@@ -38,9 +38,11 @@ class WebReader(WindowReader):
     def read(self, table: Table[WebTable], window: Window) -> Iterator[pa.RecordBatch]:
         return self.parse(table, self.fetch)
 
-    def parse(self, table: Table[WebTable], fetch: Callable[[str], Page]) -> Iterator[pa.RecordBatch]:
-        """The rows in the pages that `fetch` gives."""
-        crawl, size = Crawl(table, fetch), 0
+    def parse(
+        self, table: Table[WebTable], fetch: Callable[[str], Page], columns: Iterable[str] = ()
+    ) -> Iterator[pa.RecordBatch]:
+        """The rows in the pages that `fetch` gives. An HTML table must still have the `columns`."""
+        crawl, size = Crawl(table, fetch, columns), 0
         held: list[bytes] = []
         with hiding_values([table]):
             for row in crawl.rows():

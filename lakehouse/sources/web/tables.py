@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import takewhile, zip_longest
 
 from selectolax.lexbor import LexborNode
 
@@ -11,9 +11,9 @@ from lakehouse.sources.web.markup import Document
 _MOST_COLUMNS = 1000
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class _Line:
-    node: LexborNode
+    node_id: int
     cells: list[str | None]
     """A merged cell's text is in each place that it covers."""
     is_in_head: bool
@@ -62,14 +62,14 @@ def _read(document: Document, table: LexborNode, chosen: set[int]) -> HtmlTable:
         names.append(f"{name}_{at + 1}" if name in names else name)
     headings = [line.cells for line in head]
     rows = [
-        dict(zip(names, line.cells, strict=False))
+        dict(zip_longest(names, line.cells))
         for line in plain
-        if line.node.mem_id in chosen and line.cells not in headings
+        if line.node_id in chosen and line.cells not in headings
     ]
     return HtmlTable(
         tuple(names),
         rows,
-        sum(id(line) in banners and line.node.mem_id in chosen and not line.is_in_head for line in lines),
+        sum(id(line) in banners and line.node_id in chosen and not line.is_in_head for line in lines),
     )
 
 
@@ -92,7 +92,7 @@ def _lines(document: Document, part: LexborNode) -> Iterator[_Line]:
                 at += 1
         texts = [placed.get(at) for at in range(max(placed, default=-1) + 1)]
         has_only_headings = all(each.tag == "th" or not each.text().strip() for each in cells)
-        yield _Line(node, texts, part.tag == "thead", has_only_headings, is_one_cell)
+        yield _Line(node.mem_id, texts, part.tag == "thead", has_only_headings, is_one_cell)
 
 
 def _span(written: str | None) -> int:
