@@ -23,7 +23,8 @@ def test_the_demo_fills_its_marts_in_iceberg(tmp_path, request, monkeypatch, pla
 
     run_and_check_marts(project)
     lakehouse("verify", cwd=project)
-    lakehouse("run", "--refresh", cwd=project)
+    [first] = query("select min(_ds) as day from plant.wagons", cwd=project)
+    lakehouse("run", "plant.wagons", "--refresh", "--date", first["day"], cwd=project)
 
     [total] = query("select sum(wagons) as n from marts.wagons_per_plant", cwd=project)
     assert [{"n": int(total["n"])}] == query("select count(*) as n from plant.wagons", cwd=project)
