@@ -118,3 +118,21 @@ def test_after_forget_no_snapshot_or_file_holds_the_person(tmp_path):
     assert holders() == set()
     assert (len(table.refresh().snapshots()), scanned(table, "name")) == (1, [("Ann",)])
     assert len(list(tmp_path.glob("lake/iceberg/s/t/metadata/*.avro"))) == 2
+
+
+@pytest.mark.slow
+def test_forget_reaches_the_former_snapshots_of_dbts_tables(tmp_path):
+    project = ProjectFolder(tmp_path, warehouse={"type": "iceberg"}, privacy_key="a key of some length")
+    project.source("s", type="files", url="in", tables={"t": {"path": "{ds}.jsonl", "key": "name"}})
+    project.write(f"in/{D1}.jsonl", '{"name": "Ann"}\n{"name": "Zebedee"}')
+    project.write("dbt_project/dbt_project.yml", "name: tests\nprofile: lakehouse")
+    model = "{{ config(materialized='incremental') }} select name from {{ source('s', 't') }}"
+    project.write("dbt_project/models/people.sql", model)
+    project.run("--date", D1)
+    assert sorted(project.sql("FROM marts.people")) == [("Ann",), ("Zebedee",)]
+
+    project.cli("forget", "s.t", "--where", "name=Zebedee", "--yes")
+
+    files = tmp_path.glob("lake/iceberg/marts/people/data/*")
+    assert [row for path in files for row in pq.read_table(path).to_pylist()] == [{"name": "Ann"}]
+    assert not list(tmp_path.glob(".lakehouse/**/*.duckdb"))
