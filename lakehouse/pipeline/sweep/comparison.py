@@ -190,7 +190,7 @@ class Comparison:
         """A table with one row for each key. Where the source repeats a key, its newest rows count."""
         reducer = self.reducer
         key, same_key = ", ".join(reducer.key), reducer.same_key
-        has_key = " AND ".join(f"{name} IS NOT NULL" for name in reducer.key)
+        has_key = reducer.has_key
         unequal = (
             ""
             if self._every_row

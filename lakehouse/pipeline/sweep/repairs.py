@@ -54,6 +54,9 @@ class Repairs:
         source, raws = self._table.source, self._comparison.raws
         sealed = [day for day, raw in raws.items() if raw.state == "sealed"]
         day = max(sealed) + ONE_DAY if sealed else min(raws)
+        # No row is still to come for a day before this one, however far behind the source's clock is.
+        recent = self._comparison.began - source.config.lookback - ONE_DAY
+        day = max(day, recent.astimezone(source.project.zone).date())
         if source.config.wait_for:  # A day that raw has waits for nothing.
             day = min(day, max(raws))
         return min(day, source.project.today())
