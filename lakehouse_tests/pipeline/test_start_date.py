@@ -52,7 +52,10 @@ def days(project, table):
 
 @pytest.mark.parametrize("today", [D3, D4], ids=["open", "sealed"])
 def test_every_kind_of_table_ends_with_each_row_once_in_its_day(project, monkeypatch, mongo, today):
-    database(project, appended={}, merged={"key": "id"}, history={"key": "id", "load": "scd2"})
+    # A sweep would bring in tomorrow's row today, and an `scd2` version keeps the day that first had it.
+    database(
+        project, appended={}, merged={"key": "id"}, history={"key": "id", "load": "scd2", "sweep": False}
+    )
     documents = [{"id": number, "seen": datetime.fromisoformat(seen)} for number, seen in ROWS]
     mongo.client[mongo.database].t.insert_many(documents)
     project.source(
