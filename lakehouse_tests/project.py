@@ -54,6 +54,10 @@ class ProjectFolder:
     def rows(self, *arguments):
         return json.loads(self.cli(*arguments, "--format", "json").stdout)
 
+    def audited(self, *selectors):
+        """The audit trail without its reads, of which each look at a table adds one."""
+        return [row for row in self.rows("audit", *selectors) if row["action"] != "read"]
+
     def sql(self, query, *arguments):
         """Rows as tuples. Decimals, dates and times come as text."""
         return [tuple(row.values()) for row in self.rows("sql", query, *arguments)]

@@ -44,7 +44,7 @@ def test_a_lake_of_a_newer_format_is_refused_and_left_alone(tmp_path):
 
     def lake():
         """Apart from the audit trail, which records the attempt to rebuild."""
-        files = [path for path in tmp_path.glob("lake/**/*.*") if path.parent.name != "audit"]
+        files = [path for path in tmp_path.glob("lake/**/*.*") if "audit" not in path.parts]
         return {path: path.read_bytes() for path in files if path.is_file()}
 
     before = lake()

@@ -37,7 +37,7 @@ def test_a_missing_table_of_records_costs_no_load(project):
 def test_rebuild_writes_nothing_to_a_lake_of_a_newer_format(project):
     project.write(f"lake/clean/crm/people/ds={D1}/_manifest.json", json.dumps({"format_version": 99}))
     assert "Upgrade lakehouse" in project.cli("rebuild", status=1).output
-    assert project.rows("audit") == []
+    assert project.audited() == []
 
 
 def test_a_new_day_that_slipped_past_an_erasure_is_erased_by_the_next_run(project, monkeypatch):

@@ -68,7 +68,7 @@ def test_a_person_is_erased_from_every_layer_and_stays_out(people, load):
     people.cli("restore", "crm.people", "--date", D1, "--revision", 1)
     people.cli("rebuild", status=1)  # The second day still has nothing but a rejected row.
     assert_only_ann_is_gone(people)
-    actions = [row["action"] for row in people.rows("audit", "crm")]
+    actions = [row["action"] for row in people.audited("crm")]
     assert actions == ["forget", "forget", "refresh", "restore", "rebuild"]
 
 
@@ -225,7 +225,7 @@ def test_bad_requests_erase_nothing(people):
         assert message in people.forget(*conditions, status=2).output
     assert "No row" in people.forget("email=' OR 1=1 --").output
     assert people.sql("SELECT email FROM crm.people") == [(ANN,)]
-    assert people.rows("audit") == []
+    assert people.audited() == []
 
 
 def test_the_audit_trail_says_who(people):
@@ -234,7 +234,7 @@ def test_the_audit_trail_says_who(people):
     people.files()
     people.sync()
     people.forget(f"email={ANN}")
-    began, finished = people.rows("audit")
+    began, finished = people.audited()
     assert began["who"].startswith("privacy desk (kim@")
     assert (began["table"], began["at"]) == ("crm.people", f"{D3}T12:00:00+00:00")
     assert began["detail"] == "began, by email: 1 raw rows on 1 days, 0 original files"

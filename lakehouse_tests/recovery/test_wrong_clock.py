@@ -131,7 +131,7 @@ def test_a_clock_that_only_differs_from_the_files_times_is_not_wrong(site, monke
     second = f"{first[:-1]}2"
     play(site, monkeypatch, (f"{first} 09:00", None), (f"{second} 09:10", None), (f"{second} 09:05", None))
     assert site.tables("DISTINCT CAST(_ds AS TEXT)") == {"snapshot": [(first,), (second,)]}
-    assert site.rows("audit") == []
+    assert site.audited() == []
 
 
 def test_a_sweep_s_tombstones_do_not_hide_a_key_that_comes_back(site, monkeypatch):

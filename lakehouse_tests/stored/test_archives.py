@@ -94,7 +94,7 @@ def test_it_is_read_and_rebuilt_without_the_sources(project):
         assert chosen_rows(project) == STORED
         assert [json.loads(row["_record"])["id"] for row in project.rows("rejected", "feeds.orders")] == [3]
         assert [row["revision"] for row in project.rows("restore", "feeds.orders", "--date", D1)] == [1]
-        assert {row["action"] for row in project.rows("audit")} == {"forget"}
+        assert {row["action"] for row in project.audited()} == {"forget"}
 
         project.run("--from", D1, "--to", D2)
         project.cli("verify")
