@@ -6,6 +6,7 @@ from datetime import date
 from decimal import Decimal
 
 from lakehouse.core.columns.names import fold
+from lakehouse.core.columns.raw import RAW_CHECKSUM
 from lakehouse.sources.reader import open_reader
 from lakehouse_tests.project import D1
 
@@ -23,6 +24,7 @@ class Reading:
 
     def rows(self, day=D1, table=None):
         rows = [row for batch in self.batches(day, table) for row in batch.to_pylist()]
+        rows = [{name: row[name] for name in row if name != RAW_CHECKSUM} for row in rows]
         return [
             json.loads(row["document"], parse_float=Decimal) if "document" in row else row for row in rows
         ]
