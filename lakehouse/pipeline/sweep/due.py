@@ -40,6 +40,8 @@ class SweepRecord:
             from cronsim import CronSim
 
             return next(CronSim(schedule, at), now + _WEEK) <= now
+        if not self._stored:
+            self.save(last.at, last.rows)  # Sealing or repairing the first days would move their time on.
         waited = project.today() - at.date()
         if last.rows < SMALL_ROWS or waited >= _WEEK:
             return True
