@@ -4,7 +4,7 @@ FROM python:3.11-slim
 # The portal commits its edits.
 RUN apt-get update && apt-get install --yes --no-install-recommends git && rm -r /var/lib/apt/lists
 
-ARG EXTRAS=celery,excel,hive,iceberg,kafka,kubernetes,mysql,redshift,sftp
+ARG EXTRAS=avro,azure,celery,excel,gcs,hdfs,hive,iceberg,kafka,kubernetes,mysql,redshift,sftp,web
 COPY pyproject.toml requirements.lock /src/
 RUN pip install --no-cache-dir --constraint /src/requirements.lock uv \
     && uv pip install --system --no-cache --compile-bytecode --constraint /src/requirements.lock \

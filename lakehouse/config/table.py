@@ -122,6 +122,11 @@ class TableConfig(Model):
         return False
 
     @property
+    def lists_its_columns(self) -> bool:
+        """Whether its options name every column to read, so that only an edit takes one away."""
+        return False
+
+    @property
     def parent_table(self) -> str | None:
         """The table whose rows go into its requests."""
         return None

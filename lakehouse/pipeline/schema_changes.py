@@ -195,7 +195,8 @@ class _Change:
             if _is_named(self.table, new, roles) or self._takes_name(new, old)
         }
         keeps_rows = table.load is LoadMode.SCD0 or not (_is_refilled(table) or table.load is LoadMode.SCD2)
-        if keeps_rows and not self.added:  # Beside a new column, these may be its only values.
+        # Beside a new column, these may be its only values. An edited query does not show that they are gone.
+        if keeps_rows and not (self.added or options.lists_its_columns):
             found |= dict.fromkeys(self.dropped)
         former = self._former.read_as
         kept = {

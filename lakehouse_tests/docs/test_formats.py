@@ -29,6 +29,7 @@ def test_every_stored_field_is_described():
         if re.search(r"(?m)^class \w+\((Record|Versioned|\w*Manifest)\)", path.read_text()):
             importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
     records = descendants(Record) - descendants(CleanManifest)  # Those exist only in memory.
+    records = {each for each in records if ".portal." not in each.__module__}  # Those are in no lake.
     assert len(records) > 15
     for record in records:
         page = "warehouses.md" if record.__module__.startswith("lakehouse.destinations.sql") else "lake.md"

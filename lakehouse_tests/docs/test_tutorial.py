@@ -3,10 +3,12 @@
 import os
 import re
 import shlex
+import socket
 import subprocess
 import sys
 from datetime import UTC, date, datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import dagster as dg
 import pytest
@@ -73,7 +75,8 @@ def test_the_tutorial_does_what_it_shows(tmp_path, monkeypatch):
     today = datetime.now(UTC).date()
     set_time(monkeypatch, f"{today}T23:59:59")  # Just after midnight, yesterday would still be open.
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(ui, "_check_free", lambda _: None)
+    monkeypatch.setattr(ui, "listen", lambda host, _: socket.create_server((host, 0)))
+    monkeypatch.setattr(ui, "subprocess", SimpleNamespace(Popen=lambda *_, **__: None))
     monkeypatch.setattr(os, "execve", lambda *_: None)  # The real UI has tests of its own.
     try:
         follow(today)

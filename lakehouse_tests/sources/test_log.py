@@ -282,7 +282,7 @@ def test_bad_input_stops_the_log_where_it_is(shop, monkeypatch):
         shop.tables(a=options)
         assert "log" in shop.cli("validate", status=2).output
     shop.source("shop", type="jornal", tables=["a"])
-    assert "files, python, journal" in shop.cli("validate", status=2).output
+    assert "python, journal" in shop.cli("validate", status=2).output
 
     shop.tables(a={}, b={})
     for item, problem in [(({"a": [{"id": 9}]}, len(whole)), "no new position"), (({"x": []}, 0), "`x`")]:

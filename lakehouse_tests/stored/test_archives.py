@@ -75,9 +75,13 @@ def whole_tables(project):
 
 
 def lake_files(project, pattern="*.*"):
-    """All but the run log, to which every run adds."""
+    """All but the run log and the record of reads, to which every run and query adds."""
     lake = project.folder / "lake"
-    return {path: path.read_bytes() for path in lake.rglob(pattern) if lake / "runs" not in path.parents}
+    return {
+        path: path.read_bytes()
+        for path in lake.rglob(pattern)
+        if {lake / "runs", lake / "audit/reads"}.isdisjoint(path.parents)
+    }
 
 
 def loads(project):

@@ -33,6 +33,10 @@ class SqlTable(DatabaseTable):
     def asks_for_a_day(self) -> bool:
         return any(match["name"] for match in QUERY_PARAMETER.finditer(self.query or ""))
 
+    @property
+    def lists_its_columns(self) -> bool:
+        return bool(self.select or (self.query and "*" not in self.query.replace("(*)", "")))
+
     def narrowed(self, fields: tuple[str, ...]) -> Self:
         return self.model_copy(update={"select": fields})
 
