@@ -198,7 +198,11 @@ class RowReducer:
 
 def _spelled(array: pa.Array) -> pa.Array:
     """Writing a time out takes far longer than its number of microseconds."""
-    return canonical_text(array.view(pa.int64()) if pa.types.is_timestamp(array.type) else array)
+    if not pa.types.is_timestamp(array.type):
+        return canonical_text(array)
+    text = canonical_text(array.view(pa.int64()))
+    # A column that gains a zone may keep its numbers, which the lake would go on reading in the project's.
+    return text if array.type.tz else pc.binary_join_element_wise(text, "L", "")
 
 
 def _arrow_type(field: TypedField | None) -> pa.DataType:
