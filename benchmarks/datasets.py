@@ -79,6 +79,7 @@ MELTS = Dataset(
         "grade": "text",
         "tonnes": "decimal(12,3)",
         "purity": "double precision",
+        "energy": "double precision",
         "approved": "boolean",
         "shift_date": "date",
         "updated_at": "timestamptz",
@@ -221,6 +222,7 @@ def _melts(ids: np.ndarray, day: datetime, microseconds: np.ndarray, rng: np.ran
             "grade": pick(*GRADES),
             "tonnes": rng.integers(18_000, 32_000, size=size) / 1_000,
             "purity": rng.uniform(98.5, 99.9, size=size).round(6),
+            "energy": rng.uniform(1_000, 9_000, size=size),  # A computed value has 16 or 17 digits.
             "approved": rng.random(size) < 0.9,
             "shift_date": pa.repeat(day.date(), size),
             "updated_at": pa.array(
