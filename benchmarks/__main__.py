@@ -29,7 +29,6 @@ USUAL_WORKLOADS = {
     "small": ["postgres-to-postgres", "csv-to-duckdb"],
     "again": EACH_SOURCE_ONCE,
     "checks": list(WORKLOADS),
-    "floors": list(WORKLOADS),
     "tenfold": EACH_SOURCE_ONCE,
 }
 SECTIONS = ["commands", *USUAL_WORKLOADS, "backfill"]

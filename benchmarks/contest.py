@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 
-from benchmarks import with_dlt, with_lakehouse, with_sling
+from benchmarks import with_bare_script, with_dlt, with_lakehouse, with_sling
 from benchmarks.fingerprint import fingerprints
 from benchmarks.measure import BenchmarkError, Measurement, medians
 from benchmarks.scoreboard import Scoreboard
@@ -13,7 +13,13 @@ from benchmarks.workloads import Input, Workload
 
 Tool = ModuleType
 
-TOOLS: dict[str, Tool] = {"lakehouse": with_lakehouse, "dlt": with_dlt, "sling": with_sling}
+TOOLS: dict[str, Tool] = {
+    "lakehouse": with_lakehouse,
+    "dlt": with_dlt,
+    "sling": with_sling,
+    "floor": with_bare_script,
+}
+NEAR_THE_FLOOR = 1.15
 MOST_BYTES = 1e9
 
 
@@ -68,10 +74,15 @@ class Contest:
         return [tool for tool, obstacle in obstacles.items() if not obstacle]
 
     def judge(self, topic: str, work: str, measured: Mapping[Tool, Measurement], factor: int) -> None:
-        """Report lakehouse's lead over the fastest peer, and its memory."""
+        """Report lakehouse's lead over the fastest peer, its distance from the floor, and its memory."""
         if not (ours := measured.get(with_lakehouse)):
             return
-        if peers := {tool.NAME: run.seconds for tool, run in measured.items() if tool is not with_lakehouse}:
+        peers = {tool.NAME: run.seconds for tool, run in measured.items() if tool is not with_lakehouse}
+        if floor := peers.pop(with_bare_script.NAME, None):
+            figure = f"{ours.seconds / floor:.2f}x: {ours.seconds:.1f} s; the floor {floor:.1f} s"
+            is_near = ours.seconds <= floor * NEAR_THE_FLOOR
+            self.board.result(f"{topic}, beside the floor", work, figure, f"{NEAR_THE_FLOOR}x", is_near)
+        if peers:
             lead = min(peers.values()) / ours.seconds
             theirs = ", ".join(f"{name} {seconds:.1f} s" for name, seconds in peers.items())
             figure = f"{lead:.2f}x: {ours.seconds:.1f} s; {theirs}"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from benchmarks import backfill, floors, with_lakehouse, with_sling
+from benchmarks import backfill, with_bare_script, with_lakehouse, with_sling
 from benchmarks.contest import MOST_BYTES, Contest
 from benchmarks.datasets import new_keys_among
 from benchmarks.measure import BenchmarkError, Measurement, medians
@@ -24,7 +24,7 @@ class Sections:
 
     def loads(self, name: str, workload: Workload) -> None:
         measured = self._contest.run(name, workload, self._testbed.input(workload.source))
-        self._contest.judge("First load", name, measured, 5 if workload.dataset.item_columns else 2)
+        self._contest.judge("First load", name, measured, 8 if workload.dataset.item_columns else 2)
         if with_lakehouse in measured:
             self._first_loads[name] = measured[with_lakehouse]
 
@@ -32,7 +32,7 @@ class Sections:
         standing, changes = self._testbed.standing_and_changes()
         [before], [changed] = standing.counts, changes.counts
         after = before + (changed if workload.mode == "scd2" else new_keys_among(changed))
-        tools = [tool for tool in self._contest.tools if tool is not with_sling]
+        tools = [tool for tool in self._contest.tools if tool not in (with_sling, with_bare_script)]
         with ExitStack() as stack:
             states = {tool: stack.enter_context(self._servers.site(workload.engine)) for tool in tools}
             for tool, site in states.items():
@@ -73,15 +73,6 @@ class Sections:
         added = checked.seconds - first.seconds
         figure = f"{checked.seconds:.1f} s ({added:+.1f} s); {checked.peak_bytes / 1e9:.2f} GB"
         self._board.result("With five expectations", name, figure)
-
-    def floors(self, name: str, workload: Workload) -> None:
-        first = self._first_load(name, workload)
-        with self._loaded(workload, self._testbed) as site:
-            write = floors.writing(workload, site, self._servers.settle)
-        read = floors.reading(workload, self._testbed.input(workload.source))
-        ratio = first.seconds / (read + write)
-        figure = f"read {read:.1f} s, write {write:.1f} s; the load takes {ratio:.1f}x their sum"
-        self._board.result("Floor", name, figure)
 
     def small(self, name: str, workload: Workload) -> None:
         rows = self._small.input(workload.source)
