@@ -4,6 +4,7 @@ It is told every type, checks nothing, looks for no repeated key, and keeps no r
 It runs as a script, so it imports nothing from this repository, and each driver only if it is used.
 """
 
+import gc
 import hashlib
 import http.client
 import json
@@ -26,7 +27,7 @@ import pyarrow.parquet as pq
 Job = dict[str, Any]
 Tables = list[pa.Table]
 
-BLOCK_BYTES = 8 << 20
+BLOCK_BYTES = 4 << 20
 FILE_BYTES = 64 << 20
 FIRST_ROW_IDS = count(step=1 << 32)
 TYPES = {
@@ -111,14 +112,12 @@ def from_mongodb(job: Job) -> Iterator[tuple[pa.Table, Tables]]:
 
 
 def _as_json_lines(batch: bytes) -> bytes:
-    import gc
-
+    """One document at a time stays in the processor's cache."""
     import bson
     import orjson
 
-    gc.disable()
     option = orjson.OPT_APPEND_NEWLINE | orjson.OPT_NAIVE_UTC
-    return b"".join([orjson.dumps(document, str, option) for document in bson.decode_all(batch)])
+    return b"".join([orjson.dumps(document, str, option) for document in bson.decode_iter(batch)])
 
 
 def _document_fields(job: Job) -> list[pa.Field]:
@@ -249,5 +248,6 @@ READERS = {
 }
 
 if __name__ == "__main__":
+    gc.disable()
     sys.meta_path.insert(0, WithoutPandas())
     main(json.loads(sys.argv[1]))
