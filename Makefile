@@ -64,7 +64,7 @@ bench-iceberg: install
 	$(BIN)/python -m benchmarks.iceberg $(ARGS)
 
 bench-wide: install
-	$(INSTALL) --extra azure --requirements pyproject.toml
+	$(INSTALL) --extra azure --extra gcs --extra spark --requirements pyproject.toml
 	$(BIN)/python -m compileall -q lakehouse
 	$(BIN)/python -m benchmarks.wide $(ARGS)
 

@@ -1,11 +1,12 @@
 """Runs a job's commands in a project of its own, and confirms what they leave in the warehouse."""
 
 import resource
+import shlex
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property, partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -33,7 +34,9 @@ class Load:
     """How much there is to load, in the unit of the case."""
     rows: Mapping[str, int]
     """What the warehouse must then count, for each table with an optional `where` clause."""
-    step: Mapping[str, Any] | None = None
+    files: Mapping[str, str] = field(default_factory=dict)
+    """The project's other files, such as steps and dbt models."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
     confirm: Callable[[Path], bool] = lambda _: True
     """Whether the step has left what it should in the project's folder."""
 
@@ -132,12 +135,13 @@ class Bench:
             "start_date": load.start_date,
             "lake": self.bucket()[1] if self._lake == "minio" else {},
             "privacy_key": "a key for benchmarks only",
+            **load.settings,
         }
         (folder / "lakehouse.yaml").write_text(yaml.safe_dump(settings))
         (folder / "sources" / f"{SOURCE}.yaml").write_text(yaml.safe_dump(dict(load.source)))
-        if load.step:
-            (folder / "steps").mkdir()
-            (folder / "steps/after.yaml").write_text(yaml.safe_dump(dict(load.step)))
+        for path, text in load.files.items():
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_text(text)
         (folder / "commands.txt").write_text("".join(f"lakehouse {line}\n" for line in load.commands))
         return folder
 
@@ -146,13 +150,16 @@ class Bench:
         return self.serve(minio)
 
     def serve(self, kind: Any) -> Any:
+        return self.keep_open(kind.start())
+
+    def keep_open(self, server: AbstractContextManager[Any]) -> Any:
         self.has_servers = True
-        return self._resources.enter_context(kind.start())
+        return self._resources.enter_context(server)
 
 
 def _run(lines: Sequence[str], project: Path, load: Load, rows: Mapping[str, int]) -> Result:
     before = _cpu_seconds()
-    runs = [measure([_LAKEHOUSE, *line.split()], project, {}) for line in lines]
+    runs = [measure([_LAKEHOUSE, *shlex.split(line)], project, {}) for line in lines]
     cpu_seconds = _cpu_seconds() - before
     with duckdb.connect(project / "warehouse.duckdb", read_only=True) as warehouse:
         found = {

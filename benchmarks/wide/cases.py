@@ -246,9 +246,13 @@ CASES = {
     },
     **{
         change.__name__: Case(inputs.instead_of(small_csv, change), small_csv, "rows")
-        for change in (inputs.avro, inputs.orc, inputs.singer, inputs.dlt, inputs.azure)
+        for change in inputs.CHANGES
     },
     "for-each": Case(outputs.fanning_out(small_csv), small_csv, "rows"),
+    "spark-sql": Case(outputs.with_spark_sql(large_csv), large_csv, "rows"),
+    "dbt-models": Case(outputs.with_dbt(large_csv, by_hand=False), large_csv, "rows"),
+    "dbt-by-hand": Case(outputs.with_dbt(large_csv, by_hand=True), large_csv, "rows"),
+    "audit": Case(outputs.audited(small_csv), small_csv, "rows"),
     "reverse-backfill": Case(reverse_backfill, backfill, "days"),
     **{
         f"years-{command}": Case(_after(years, command), years, "days")

@@ -13,7 +13,7 @@ import pyarrow.orc
 
 from benchmarks.wide.bench import Bench, Job, Load
 from benchmarks.wide.tables import TABLE
-from lakehouse_tests.servers import azurite
+from lakehouse_tests.servers import stores
 
 _AVRO_TYPES = {
     pa.int64(): "long",
@@ -92,12 +92,16 @@ def dlt(_: Bench, load: Load, file: Path) -> Load:
     return _read_today(load, {"type": "python", "tables": {TABLE: table}})
 
 
-def azure(bench: Bench, load: Load, file: Path) -> Load:
-    """Needs the extra `azure`."""
-    from azure.storage.blob import BlobServiceClient
+def on(store: Any) -> Change:
+    """Needs the extra of the store's name."""
 
-    connection = bench.serve(azurite)
-    container = BlobServiceClient.from_connection_string(connection).create_container("inbox")
-    container.upload_blob(f"{file.parent.name}/{file.name}", file.read_bytes())
-    where = {"url": "az://inbox", "storage_options": {"connection_string": connection}}
-    return replace(load, source={**load.source, **where})
+    def change(bench: Bench, load: Load, file: Path) -> Load:
+        url, options, put = bench.keep_open(store())
+        put(f"{file.parent.name}/{file.name}", file.read_bytes())
+        return replace(load, source={**load.source, "url": url, "storage_options": options})
+
+    change.__name__ = store.__name__
+    return change
+
+
+CHANGES = [avro, orc, singer, dlt, *map(on, (stores.azure, stores.gcs, stores.hdfs))]

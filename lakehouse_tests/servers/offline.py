@@ -9,8 +9,10 @@ SETTINGS = {
     "DAGSTER_DISABLE_TELEMETRY": "1",
     "DBT_SEND_ANONYMOUS_USAGE_STATS": "false",
     "DO_NOT_TRACK": "1",
+    "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
     "GX_ANALYTICS_ENABLED": "false",
     "MINIO_UPDATE": "off",
+    "NO_GCE_CHECK": "true",
     "RUNTIME__DLTHUB_TELEMETRY": "false",
 }
 
