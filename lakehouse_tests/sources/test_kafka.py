@@ -169,13 +169,13 @@ def test_a_new_partition_is_read_from_its_start_and_a_key_that_moves_there_stays
 def test_partitions_merge_by_time_and_keep_their_own_order():
     def batch(*rows):
         partitions, offsets, times = zip(*rows, strict=True)
-        sent = pa.array(times, pa.timestamp("us", "UTC"))
+        sent = pa.array(times, pa.timestamp("ms", "UTC")).cast(pa.timestamp("us", "UTC"))
         return pa.record_batch({RAW_PARTITION: partitions, RAW_LINE: offsets, RAW_SENT: sent})
 
     given = [
-        batch((0, 0, 5), (0, 1, 2), (1, 0, 1)),
-        batch((0, 2, 9)),
-        batch((1, 1, 6), (1, 2, None), (2, 0, 7)),
+        (batch((0, 0, 5), (0, 1, 2), (1, 0, 1)), {0, 1, 2}),
+        (batch((0, 2, 9)), {1, 2}),
+        (batch((1, 1, 6), (1, 2, None), (2, 0, 7)), set()),
     ]
     merged = pa.Table.from_batches(by_time(given)).to_pylist()
     order = [(row[RAW_PARTITION], row[RAW_LINE]) for row in merged]

@@ -30,12 +30,14 @@ class LogExtractor(Extractor):
     """Changes are filed under today, or under yesterday by the scheduled run that closes it."""
 
     _remarks: tuple[str, ...] = ()
+    _listener: BatchListener | None = None
 
     def extract(self, raw: RawDay, listener: BatchListener) -> RawManifest:
         source, day = self.table.source, raw.day
         record = LogRecord(self.lake.store, self.table.log)
         record.finish()
         if _day_read.get(self.reader) != day and self._takes_changes(raw, record):
+            self._listener = None if raw.files else listener
             with hiding_values(record.tables.values()):
                 self._take_changes(day, record)
             _day_read[self.reader] = day
@@ -139,6 +141,8 @@ class LogExtractor(Extractor):
         known = pending.record.document.tables
         if start is not None and (added := [name for name in pending.tables if name not in known]):
             start = self.reader.add_tables(start, added)
+        if self._listener:
+            pending.tables[self.table.name].on_written = self._listener
         position = json.dumps(start)
         for rows, reached in self.reader.read(start):
             position = json.dumps(reached)

@@ -26,6 +26,7 @@ class PendingTable:
         self.privacy_filter = PrivacyFilter(table, store)
         self.complete: Callable[[pa.RecordBatch], Batches] = lambda batch: [batch]
         """What is done to each batch between masking and writing."""
+        self.on_written: Callable[[pa.RecordBatch], None] = lambda _: None
         self.held: list[pa.RecordBatch] = []
         self._record = record
         self._writers: list[FileWriter] = []
@@ -37,6 +38,7 @@ class PendingTable:
             for batch in filter(len, self.complete(masked)):
                 self._writers = self._writers or [self._record.writer()]
                 self._writers[0].write(batch)
+                self.on_written(batch)
 
     def files(self) -> list[DataFile]:
         """Those of all the rows written so far, made readable. Whoever adds to the list adds rows."""

@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import repeat
+from itertools import compress, repeat
 from operator import is_not, itemgetter
 from typing import Any
 
@@ -63,9 +63,16 @@ class Fetched:
     messages: list[Any]
     partitions: NDArray[np.int64]
     offsets: NDArray[np.int64]
+    unfinished: frozenset[int]
+    """The partitions that may have more."""
 
+    @cached_property
     def values(self) -> list[Any]:
         return list(map(Message.value, self.messages))
+
+    @cached_property
+    def value_array(self) -> pa.Array:
+        return pa.array(self.values, pa.binary())
 
     def milliseconds(self) -> NDArray[np.int64]:
         """Negative for a message without a time."""
@@ -133,7 +140,7 @@ class Cluster:
                         [TopicPartition(topic, at) for at in before - set(ends)]
                     )
                     if fetched.messages:
-                        size = sum(map(len, fetched.messages)) // len(fetched.messages)
+                        size = fetched.value_array.nbytes // len(fetched.messages)
                         count = max(min(BATCH_BYTES // (size + 1), 4 * count, _MOST_MESSAGES), 1)
                         yield fetched
                     if fetched.messages or len(ends) < len(before):
@@ -207,16 +214,15 @@ def _within(messages: list[Any], ends: dict[int, int]) -> Fetched:
         pa.array(list(map(number, messages)), pa.int64()).fill_null(-1).to_numpy()
         for number in (Message.partition, Message.offset)
     )
-    is_wanted = np.zeros(len(messages), bool)
-    for number in set(np.unique(partitions).tolist()) & set(ends):
-        is_own = partitions == number
-        is_wanted |= is_own & is_message & (offsets < ends[number])
-        # The notice of a partition's end has the next offset.
-        if (offsets + is_message)[is_own].max() >= ends[number]:
-            del ends[number]
+    stops = np.full(max(partitions.max(), *ends) + 2, -1)  # The last is for notices of no partition.
+    stops[list(ends)] = list(ends.values())
+    is_wanted = is_message & (offsets < stops[partitions])
+    # The notice of a partition's end has the next offset.
+    for number in set(partitions[offsets + is_message >= stops[partitions]].tolist()):
+        ends.pop(number, None)
     if not is_wanted.all():
-        messages = [messages[at] for at in np.flatnonzero(is_wanted).tolist()]
-    return Fetched(messages, partitions[is_wanted], offsets[is_wanted])
+        messages = list(compress(messages, is_wanted.tolist()))
+    return Fetched(messages, partitions[is_wanted], offsets[is_wanted], frozenset(ends))
 
 
 def _is_refusal(error: KafkaError) -> bool:

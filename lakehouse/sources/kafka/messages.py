@@ -52,10 +52,10 @@ class MessageDecoder:
 
     def batch(self, fetched: Fetched) -> pa.RecordBatch:
         messages, count = fetched.messages, len(fetched.messages)
-        values, sent = fetched.values(), fetched.milliseconds()
+        values, sent = fetched.values, fetched.milliseconds()
         committed, deleted = sent.copy(), np.zeros(count, bool)
         reasons: dict[int, str] = {}
-        documents = None if self._config.envelope else self._plain_documents(values)
+        documents = None if self._config.envelope else self._plain_documents(fetched)
         if documents is None:
             texts = []
             for at, message in enumerate(messages):
@@ -90,17 +90,17 @@ class MessageDecoder:
             batch = batch.append_column(name, column)
         return batch
 
-    def _plain_documents(self, values: list[Any]) -> pa.Array | None:
+    def _plain_documents(self, fetched: Fetched) -> pa.Array | None:
         """The values as they are, if each is text that opens an object and has the key's fields."""
         with suppress(pa.ArrowInvalid, msgspec.DecodeError, RecursionError):
-            texts = pa.array(values, pa.binary()).cast(pa.string())
+            texts = fetched.value_array.cast(pa.string())
             if texts.null_count or pc.starts_with(texts, "{").false_count:
                 return None
             if self._key and not self._config.transform:
                 fields = {f"key{at}": self._key_fields.get(name, name) for at, name in enumerate(self._key)}
                 keyed = msgspec.defstruct("Keyed", [(name, msgspec.Raw) for name in fields], rename=fields)
-                list(map(msgspec.json.Decoder(keyed).decode, values))
-                self._has_field(self._key[0], decode_members(values[-1]))
+                list(map(msgspec.json.Decoder(keyed).decode, fetched.values))
+                self._has_field(self._key[0], decode_members(fetched.values[-1]))
             return texts
         return None
 

@@ -12,7 +12,7 @@ from lakehouse.config.project import Source, Table
 from lakehouse.config.sources.kafka import KafkaSource, KafkaTable
 from lakehouse.core.columns.raw import RAW_AS_OF
 from lakehouse.core.columns.schema import Record
-from lakehouse.core.streams import prefetch
+from lakehouse.core.streams import prefetch, rebatch
 from lakehouse.errors import SetupError
 from lakehouse.sources.kafka.cluster import Cluster, Topic
 from lakehouse.sources.kafka.messages import MOMENT, KeySpelling, MessageDecoder
@@ -85,12 +85,13 @@ class KafkaReader(LogReader):
     def _batches(
         self, table: Table[KafkaTable], wanted: dict[int, range], decoder: MessageDecoder
     ) -> Iterator[pa.RecordBatch]:
-        if wanted:
-            with (
-                closing(self._cluster.fetch(_topic_of(table), wanted)) as fetched,
-                closing(prefetch(map(decoder.batch, fetched))) as batches,
-            ):
-                yield from by_time(batches) if table.config.takes_deletes and len(wanted) > 1 else batches
+        if not wanted:
+            return
+        with closing(self._cluster.fetch(_topic_of(table), wanted)) as fetched:
+            decoded = ((decoder.batch(each), each.unfinished) for each in fetched)
+            with closing(prefetch(decoded)) as ahead:
+                is_merged = table.config.takes_deletes and len(wanted) > 1
+                yield from prefetch(by_time(ahead) if is_merged else rebatch(batch for batch, _ in ahead))
 
 
 def _topic_of(table: Table[KafkaTable]) -> str:
