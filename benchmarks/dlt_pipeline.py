@@ -84,11 +84,14 @@ def main(job: Job) -> None:
         rows.apply_hints(write_disposition=disposition, merge_key=job["key"])
     elif job["strategy"] != "append":
         rows.apply_hints(write_disposition=disposition, primary_key=job["key"])
+    if cursor := job.get("cursor"):
+        rows.apply_hints(incremental=dlt.sources.incremental(cursor, range_start="open"))
     if is_iceberg := job["engine"] == "iceberg":
         rows.apply_hints(table_format="iceberg")
     destination = getattr(dlt.destinations, "filesystem" if is_iceberg else job["engine"])(job["warehouse"])
     pipeline = dlt.pipeline("benchmark", destination=destination, dataset_name=job["schema"])
-    pipeline.run(rows, loader_file_format="parquet")
+    # Its Parquet loader for Postgres fails on a file without rows.
+    pipeline.run(rows, loader_file_format="csv" if cursor and job["engine"] == "postgres" else "parquet")
 
 
 if __name__ == "__main__":

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from benchmarks import backfill, with_bare_script, with_lakehouse, with_sling
-from benchmarks.contest import MOST_BYTES, Contest
+from benchmarks import backfill, with_bare_script, with_dlt, with_lakehouse, with_sling
+from benchmarks.contest import MOST_BYTES, Contest, Tool
 from benchmarks.datasets import new_keys_among
 from benchmarks.measure import BenchmarkError, Measurement, medians
 from benchmarks.servers import Site, connect
@@ -75,9 +75,18 @@ class Sections:
         self._board.result("With five expectations", name, figure)
 
     def small(self, name: str, workload: Workload) -> None:
-        rows = self._small.input(workload.source)
-        seconds = self._alone.run(f"{name}, small", workload, rows)[with_lakehouse].seconds
-        self._board.result("One small day", name, f"{seconds:.2f} s", "3 s", seconds <= 3)
+        rows, tools = self._small.input(workload.source), self._contest.tools
+        contest = replace(self._contest, tools=[each for each in tools if each in (with_lakehouse, with_dlt)])
+        contest.judge("One small day", name, contest.run(f"{name}, small", workload, rows), 2)
+        runs: dict[Tool, list[Measurement]] = {tool: [] for tool in contest.tools}
+        with ExitStack() as stack:
+            sites = {tool: stack.enter_context(self._servers.site(workload.engine)) for tool in runs}
+            for tool in list(runs) * (contest.repeats + 1):
+                runs[tool].append(tool.catch_up(workload, rows, sites[tool]))
+        idle = {tool: medians(own[1:]) for tool, own in runs.items()}
+        for tool, measured in idle.items():
+            self._board.measured(f"{name}, idle", tool.NAME, measured, contest.repeats)
+        contest.judge("Nothing to do", name, idle, 2)
 
     def commands(self) -> None:
         workload = WORKLOADS["csv-to-duckdb"]

@@ -21,7 +21,7 @@ def obstacle(workload: Workload) -> str | None:
     return None
 
 
-def load(workload: Workload, rows: Input, site: Site) -> Measurement:
+def load(workload: Workload, rows: Input, site: Site, cursor: str = "") -> Measurement:
     if workload.engine == "postgres":
         _tune(site.warehouse)
     job = {
@@ -30,6 +30,7 @@ def load(workload: Workload, rows: Input, site: Site) -> Measurement:
         "database": rows.database,
         "table": workload.dataset.table,
         "key": workload.dataset.key,
+        "cursor": cursor,
         "strategy": _strategy(workload, rows),
         "engine": workload.engine,
         "warehouse": site.warehouse,
@@ -38,6 +39,11 @@ def load(workload: Workload, rows: Input, site: Site) -> Measurement:
     # -P keeps this folder's modules from shadowing the packages that dlt looks for.
     command = [peers.installed() / "bin" / "python", "-P", peers.HERE / "dlt_pipeline.py", json.dumps(job)]
     return measure(command, site.folder, {"DLT_DATA_DIR": str(site.folder), **_settings(workload)})
+
+
+def catch_up(workload: Workload, rows: Input, site: Site) -> Measurement:
+    """Takes only the rows whose cursor is newer than those of its last run."""
+    return load(workload, rows, site, "updated_at")
 
 
 def fill(workload: Workload, standing: Input, sample: Input, site: Site) -> None:

@@ -1,6 +1,9 @@
 """A workload as a lakehouse project, with its lake on MinIO."""
 
+import shutil
 import sys
+from dataclasses import replace
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +28,18 @@ def load(workload: Workload, rows: Input, site: Site) -> Measurement:
     return command(site, "run", "--date", f"{rows.day:%F}")
 
 
+def catch_up(workload: Workload, rows: Input, site: Site) -> Measurement:
+    """A plain run in a project that began two days ago. Its first day takes a database's earlier rows."""
+    start = datetime.now(UTC).date() - timedelta(2)
+    if workload.source == "csv":
+        inbox = site.folder / "inbox" / str(start)
+        if not inbox.exists():
+            shutil.copytree(Path(rows.location).parent, inbox)
+        rows = replace(rows, location=str(inbox / Path(rows.location).name))
+    write_project(workload, rows, site, start)
+    return command(site, "run")
+
+
 def fill(workload: Workload, standing: Input, sample: Input, site: Site) -> None:
     """The lake is part of the state, so nothing less than a real load will do."""
     load(workload, standing, site)
@@ -34,9 +49,9 @@ def command(site: Site, *arguments: str) -> Measurement:
     return measure([Path(sys.executable).with_name("lakehouse"), *arguments], site.folder, site.credentials)
 
 
-def write_project(workload: Workload, rows: Input, site: Site) -> None:
+def write_project(workload: Workload, rows: Input, site: Site, start: date | None = None) -> None:
     project = {
-        "start_date": DAY.date(),
+        "start_date": start or DAY.date(),
         "lake": {"url": site.bucket.url, "endpoint": site.bucket.endpoint},
         # DuckDB's default file is the one that the site names.
         "warehouse": {"type": "postgres", "url": site.warehouse} if workload.engine == "postgres" else {},

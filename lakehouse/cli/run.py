@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from lakehouse.cli.options import day_option, day_range, format_option, project_options, selectors_argument
-from lakehouse.core.interpreter import spare_arrow_pandas
+from lakehouse.core.interpreter import import_arrow_alone, keeping_imports
 
 if TYPE_CHECKING:
     from lakehouse.config.project import Project, Table
@@ -49,16 +49,17 @@ def run(
     output_format: str,
 ) -> None:
     """Load every day that is missing, open, out of date or has new files, then run dbt."""
+    tables = [table for tables in project.select(selectors).values() for table in tables]
+    spare_imports(project, tables)
     from lakehouse.api.run import RunRequest
     from lakehouse.cli.progress import run_and_report
     from lakehouse.pipeline.extract.extractor import ExtractOptions
 
-    tables = [table for tables in project.select(selectors).values() for table in tables]
+    click.get_current_context().with_resource(keeping_imports())
     days = day_range(project, tables, day, first, last)
     request = RunRequest(
         project, selectors, days, ExtractOptions(refresh, replace), not no_dbt, full_refresh, models
     )
-    spare_pandas(project, tables)
     if follow:
         if days or full_refresh:
             raise click.UsageError(
@@ -104,10 +105,10 @@ def _follow(project: "Project", selectors: tuple[str, ...]) -> bool:
     return is_well
 
 
-def spare_pandas(project: "Project", tables: "list[Table[Any]]") -> None:
-    """Saves its import, where nothing that the command runs can need it."""
+def spare_imports(project: "Project", tables: "list[Table[Any]]") -> None:
+    """Saves what only checks and the project's own code can need. Call it before Arrow is imported."""
     may_use_it = (
         each.checks or each.config.transform or each.source.config.runs_user_code for each in tables
     )
     if not (project.asset_files or any(may_use_it)):
-        spare_arrow_pandas()
+        import_arrow_alone()

@@ -7,7 +7,7 @@ import click
 
 from lakehouse.cli.options import format_option, project_options, selectors_argument
 from lakehouse.cli.output import print_rows, printable
-from lakehouse.cli.run import spare_pandas
+from lakehouse.cli.run import spare_imports
 from lakehouse.core.redaction import redact
 from lakehouse.errors import LakehouseError, UsageError
 
@@ -22,10 +22,6 @@ if TYPE_CHECKING:
 @format_option
 def sweep(project: "Project", selectors: tuple[str, ...], force: bool, output_format: str) -> None:
     """Compare tables with their source now, and repair what their cursor has missed."""
-    from lakehouse.pipeline.outcomes import Failed, Swept
-    from lakehouse.pipeline.recording import Recorder
-    from lakehouse.pipeline.sweep import sweep as sweeping
-
     tables = [
         table for tables in project.select(selectors).values() for table in tables if table.config.is_swept
     ]
@@ -33,7 +29,11 @@ def sweep(project: "Project", selectors: tuple[str, ...], force: bool, output_fo
         raise UsageError(
             "None of these tables is swept. Give one with a cursor `sweep: true`, or use `lakehouse resync`."
         )
-    spare_pandas(project, tables)
+    spare_imports(project, tables)
+    from lakehouse.pipeline.outcomes import Failed, Swept
+    from lakehouse.pipeline.recording import Recorder
+    from lakehouse.pipeline.sweep import sweep as sweeping
+
     rows, failures = [], []
     for table in tables:
         try:

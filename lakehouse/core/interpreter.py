@@ -3,11 +3,14 @@
 import _thread
 import atexit
 import gc
+import os
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.abc import MetaPathFinder
+
+_ALGEBRA_THREADS = "OPENBLAS_NUM_THREADS"
 
 
 @contextmanager
@@ -21,6 +24,16 @@ def tuned_for_bulk_work() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*before)
+
+
+@contextmanager
+def keeping_imports() -> Iterator[None]:
+    """Spares the collector its walks through the modules that have been imported so far."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def repeat_lost_interrupts() -> None:
@@ -37,17 +50,33 @@ def repeat_lost_interrupts() -> None:
     sys.unraisablehook = repeat
 
 
-def spare_arrow_pandas() -> None:
-    """Arrow imports pandas, once, to ask whether a value is a Series. It tries again if it needs pandas."""
-    import pyarrow as pa
+@contextmanager
+def without_module(hidden: str) -> Iterator[None]:
+    """Hides a module that is slow to import from a library that can do without it."""
 
-    class WithoutPandas(MetaPathFinder):
+    class Hiding(MetaPathFinder):
         def find_spec(self, name: str, *_: object, **__: object) -> None:
-            if name == "pandas":
+            if name == hidden:
                 raise ModuleNotFoundError(name)
 
-    sys.meta_path.insert(0, finder := WithoutPandas())
+    sys.meta_path.insert(0, finder := Hiding())
     try:
-        pa.array([])
+        yield
     finally:
         sys.meta_path.remove(finder)
+
+
+def import_arrow_alone() -> None:
+    """Without pandas, and without NumPy's threads for linear algebra, which spin as they start.
+
+    Arrow imports pandas, once, to ask whether a value is a Series. It tries again if it needs pandas.
+    """
+    is_chosen = _ALGEBRA_THREADS in os.environ
+    os.environ.setdefault(_ALGEBRA_THREADS, "1")
+    try:
+        import pyarrow as pa
+    finally:
+        if not is_chosen:  # dbt and other children keep theirs.
+            del os.environ[_ALGEBRA_THREADS]
+    with without_module("pandas"):
+        pa.array([])

@@ -1,9 +1,11 @@
 """The entry point to a project's lake."""
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from typing import Any
+from weakref import WeakValueDictionary
 
 import pyarrow as pa
 
@@ -31,6 +33,8 @@ from lakehouse.lake.withholding import Described, for_showing
 
 _MANIFEST_KEY = re.compile(rf"/ds=\d{{4}}-\d\d-\d\d/{re.escape(MANIFEST_NAME)}$")
 _PART_KEY = re.compile(r"/ds=(\d{4}-\d\d-\d\d)/part-[^/]*$")
+_BUCKETS = WeakValueDictionary[tuple[Project, int], Store]()
+"""The parts of a run share a client and its connections, for as long as one of them has the lake open."""
 
 
 class Lake:
@@ -128,7 +132,8 @@ def open_lake(project: Project) -> Lake:
     if url.startswith("s3://"):
         from lakehouse.lake.s3_store import S3Store
 
-        store = S3Store(url, config)
+        key = (project, os.getpid())
+        store = _BUCKETS[key] = _BUCKETS.get(key) or S3Store(url, config)
         return Lake(store, ManifestCache(store, project.state_folder / "manifests"))
     if "://" in url or not url:
         raise SetupError(f"`lake.url` must be a folder or s3://bucket/prefix, and is '{url}'.")

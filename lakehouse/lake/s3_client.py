@@ -1,25 +1,41 @@
 """S3 clients and their errors, for the lake and for sources."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from email.utils import parsedate_to_datetime
+from pathlib import Path
 from typing import Any
 
-from botocore.config import Config
-from botocore.exceptions import (
-    BotoCoreError,
-    ClientError,
-    NoCredentialsError,
-    ParamValidationError,
-    PartialCredentialsError,
-)
-from botocore.loaders import create_loader
-from botocore.session import Session
-from urllib3.exceptions import HTTPError
-
 from lakehouse.config.s3 import S3Access
+from lakehouse.core.interpreter import without_module
 from lakehouse.errors import SetupError, TransientError
 
-_DESCRIPTIONS = create_loader()
+with without_module("OpenSSL"):  # botocore imports pyOpenSSL only to get past it to the standard library.
+    from botocore.config import Config
+    from botocore.exceptions import (
+        BotoCoreError,
+        ClientError,
+        NoCredentialsError,
+        ParamValidationError,
+        PartialCredentialsError,
+    )
+    from botocore.loaders import Loader
+    from botocore.session import Session
+    from botocore.utils import parse_timestamp
+    from urllib3.exceptions import HTTPError
+
+
+class _Descriptions(Loader):
+    """botocore's descriptions of services."""
+
+    def list_available_services(self, type_name: str) -> list[str]:
+        """Only their folders: looking into those of 400 services takes longer than loading S3's."""
+        folders = (Path(each) for each in self.search_paths)
+        return [each.name for folder in folders if folder.is_dir() for each in folder.iterdir()]
+
+
+_DESCRIPTIONS = _Descriptions()
 
 
 def client_settings(access: S3Access) -> dict[str, Any]:
@@ -51,7 +67,17 @@ def _new_session() -> Session:
     """Each reads the environment afresh. They share S3's description, which is slow to load."""
     session = Session()
     session.register_component("data_loader", _DESCRIPTIONS)
+    session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_moment)
     return session
+
+
+def _moment(text: str) -> datetime:
+    """botocore's parser tries every format, which takes most of the time of a listing."""
+    for parse in (datetime.fromisoformat, parsedate_to_datetime):
+        with suppress(ValueError):
+            if (moment := parse(text)).tzinfo:
+                return moment
+    return parse_timestamp(text)
 
 
 def split_s3_url(url: str) -> tuple[str, str]:

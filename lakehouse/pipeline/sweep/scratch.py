@@ -6,15 +6,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lakehouse.config.project import Project
 from lakehouse.config.warehouse import DuckDBConfig
 from lakehouse.core.streams import rebatch
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
 
 _MEMORY_LIMIT = "300MB"
 _MOST_THREADS = 2  # Each needs its share of the memory limit.
@@ -28,7 +30,7 @@ class Scratch:
     folder: Path
     memory_limit: str | None
     """The project's own for DuckDB, if it sets one."""
-    database: duckdb.DuckDBPyConnection
+    database: "DuckDBPyConnection"
 
     def rows(self, statement: str, *parameters: object, **named: object) -> list[tuple[Any, ...]]:
         return self.database.execute(statement, named or parameters).fetchall()
@@ -69,6 +71,8 @@ class Scratch:
 
 @contextmanager
 def open_scratch(project: Project) -> Iterator[Scratch]:
+    import duckdb
+
     warehouse = project.settings.warehouse
     memory_limit = warehouse.memory_limit if isinstance(warehouse, DuckDBConfig) else None
     settings: dict[str, Any] = {
