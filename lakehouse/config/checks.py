@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, cast
 
-from pydantic import ConfigDict, StringConstraints, model_validator
+from pydantic import ByteSize, ConfigDict, Field, StringConstraints, model_validator
 
 from lakehouse.config.model import Model
 from lakehouse.core.columns.names import unique_name
@@ -34,6 +34,10 @@ class CheckConfig(Model):
     """The check's name in Dagster and in messages. By default, made from the column and `type`."""
     on_fail: OnFail = "block"
     """Whether a failure stops the day, only warns, or rejects the offending rows."""
+    max_held: Annotated[ByteSize, Field(title="size", gt=0)] = Field(
+        default=cast(ByteSize, "32MB"), validate_default=True
+    )
+    """The most of its columns that one of the few checks that need the whole day at once may hold."""
 
     @model_validator(mode="after")
     def _check_kind(self) -> Self:

@@ -70,9 +70,9 @@ class Cleaner:
         day: date,
         schema_registry: SchemaRegistry,
         limits: Limits,
-        rejected_by_checks: dict[int, str] | None = None,
+        rejected_by_checks: dict[str, Positions] | None = None,
     ) -> None:
-        """`rejected_by_checks` has the reason for each row that a check rejected, by position in the day."""
+        """`rejected_by_checks` has, by reason, the sorted positions in the day of the rows to reject."""
         self._rejected_by_checks = rejected_by_checks or {}
         self.table = table
         self.day = day
@@ -130,9 +130,10 @@ class Cleaner:
         deleted = np.full(batch.num_rows, unpacked.is_swept) | unpacked.deleted
         validation = validate_rows(unpacked, deleted, self.table, self.schema_registry, self._limits)
         first = self.read
-        if self._rejected_by_checks:
-            for position in self._rejected_by_checks.keys() & range(first, first + batch.num_rows):
-                validation.reasons.setdefault(position - first, self._rejected_by_checks[position])
+        for reason, positions in self._rejected_by_checks.items():
+            start, end = positions.searchsorted([first, first + batch.num_rows])
+            for position in positions[start:end].tolist():
+                validation.reasons.setdefault(position - first, reason)
         accepted = np.ones(batch.num_rows, bool)
         accepted[[*validation.reasons, *unpacked.filtered]] = False
         self.filtered += len(unpacked.filtered)

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from lakehouse.errors import DataError
-from lakehouse.transform.quality import gate
+from lakehouse.transform.quality import gate, row_buffer
 from lakehouse_tests.cleaning import Days, documents, untyped
 
 NOT_NULL = {"type": "expect_column_values_to_not_be_null", "column": "id"}
@@ -12,7 +12,7 @@ POSITIVE = {"type": "expect_column_values_to_be_between", "column": "n", "min_va
 
 @pytest.fixture(autouse=True)
 def every_batch_is_a_piece(monkeypatch):
-    monkeypatch.setattr(gate, "PIECE_BYTES", 1)
+    monkeypatch.setattr(row_buffer, "PIECE_BYTES", 1)
 
 
 def outcomes(days):
@@ -120,7 +120,7 @@ def test_pieces_give_the_result_of_the_whole_day(tmp_path, monkeypatch, check):
     ]
     results = []
     for size in (1, 2**30):
-        monkeypatch.setattr(gate, "PIECE_BYTES", size)
+        monkeypatch.setattr(row_buffer, "PIECE_BYTES", size)
         (folder := tmp_path / str(size)).mkdir()
         results.append(Days(folder, checks=[check | {"on_fail": "warn"}]).clean(*batches).manifest.checks)
     # Beside a null, pandas shows a whole number as a double.

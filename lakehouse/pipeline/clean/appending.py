@@ -14,6 +14,7 @@ from lakehouse.lake.manifest import CheckResult, CleanManifest, ColumnProfile, D
 from lakehouse.lake.parquet import FileWriter
 from lakehouse.pipeline.clean.clean_pass import CleanPass
 from lakehouse.transform.cleaner import Cleaner
+from lakehouse.transform.quality.earlier_rows import EarlierRows
 
 FEWEST_ROWS = 5000
 """A smaller day is cleaned whole, which costs hardly more and leaves it in one file."""
@@ -40,6 +41,8 @@ class AppendingPass(CleanPass):
     ) -> None:
         super().__init__(cleaner, open_writer)
         self._lake, self._earlier = lake, earlier
+        if self.gate:
+            self.gate.earlier = EarlierRows(earlier, lake.read)
         self._widths = {flat.name: dict(flat.widths) for flat in earlier.tables}
         self._has_unreadable_keys = earlier.has_unreadable_keys
         self._remarks: list[str] = []
@@ -50,7 +53,10 @@ class AppendingPass(CleanPass):
         cleaner.filtered = earlier.filtered
         cleaner.reasons = Counter(earlier.reasons)
         cleaner.reasons += Counter({"other reasons": earlier.rejected - cleaner.rejected})
+        failed_checks = tuple(f"the check {check.name} failed" for check in earlier.checks)
         for warning in earlier.warnings:
+            if warning.startswith(failed_checks):  # The new results replace them.
+                continue
             if _FIRST_REJECTED in warning:
                 cleaner.first_reason = warning.partition(_FIRST_REJECTED)[2]
             elif counted := _COUNTED.fullmatch(warning):

@@ -1,6 +1,7 @@
 """Raw to clean: publishes a day's flat tables and rejected rows in one commit, or records why it cannot."""
 
 import inspect
+from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import asdict
 from datetime import date
@@ -34,7 +35,9 @@ from lakehouse.pipeline.clean.revisions import drop_redundant_revisions
 from lakehouse.pipeline.clean.stored_keys import learn_id_types, learn_key_formats
 from lakehouse.transform.cleaner import Cleaner
 from lakehouse.transform.quality import day_rules
+from lakehouse.transform.quality.earlier_rows import NeedsWholeDay
 from lakehouse.transform.schema_registry import SchemaRegistry
+from lakehouse.transform.values import Positions
 
 _FILES_NAMED = 5
 _OPTIONS_THAT_SHAPE_CLEAN = {
@@ -107,7 +110,7 @@ class DayCleaning:
         self._pass: CleanPass | None = None
         self._feed_failed = False
         self._checks: list[CheckResult] = []
-        self._rejected_by_checks: dict[int, str] = {}
+        self._rejected_by_checks: dict[str, Positions] = {}
 
     def close(self) -> None:
         self._partition.discard()
@@ -157,19 +160,27 @@ class DayCleaning:
     def _append(self, raw: RawManifest, settings: str) -> CleanPass | None:
         """None if the whole day has to be cleaned, which also reports any fault."""
         table, earlier = self._table, self._partition.manifest
-        if self._pass or table.checks or table.is_full:  # Checks and missing keys are about all rows.
+        if self._pass or table.is_full:  # Missing keys are about all rows.
             return None
         if not (earlier and earlier.settings_version == settings and has_only_grown(earlier, raw)):
             return None
-        appending = AppendingPass(self._new_cleaner(), self._open_writer, self._lake, earlier)
-        with suppress(DataError):
-            if appending.take_new_rows(raw) and not day_rules.refusal(appending.cleaner, self._record.tables):
-                return appending
+
+        def appended() -> CleanPass:
+            appending = AppendingPass(self._new_cleaner(), self._open_writer, self._lake, earlier)
+            if not appending.take_new_rows(raw) or day_rules.refusal(appending.cleaner, self._record.tables):
+                raise NeedsWholeDay
+            return appending
+
+        with suppress(DataError, NeedsWholeDay):
+            finished = self._check(raw, appended(), appended)
+            if not day_rules.blocking(table.checks, self._checks):
+                return finished
         self._schema_registry = SchemaRegistry(table, self._record.tables, self._limits)
+        self._checks, self._rejected_by_checks = [], {}
         return None
 
-    def _clean(self, raw: RawManifest) -> CleanPass:
-        current = self._complete(raw, self._pass)
+    def _check(self, raw: RawManifest, current: CleanPass, again: Callable[[], CleanPass]) -> CleanPass:
+        """If checks reject rows, `again` makes the pass that leaves them out, and the others judge that."""
         checks, is_open = self._table.checks, raw.state == "open"
         if current.gate and raw.state != "not_captured":
             self._checks = current.gate.run(
@@ -177,12 +188,17 @@ class DayCleaning:
             )
             if current.gate.rejected_by_checks:
                 self._rejected_by_checks = current.gate.rejected_by_checks
-                current = self._complete(raw, None)
+                self._partition.discard()
+                current = again()
             assert current.gate
             self._checks += current.gate.run(
                 [each for each in checks if each.on_fail != "reject"], is_open=is_open
             )
-        if blocked := day_rules.blocking(checks, self._checks):
+        return current
+
+    def _clean(self, raw: RawManifest) -> CleanPass:
+        current = self._check(raw, self._complete(raw, self._pass), lambda: self._complete(raw, None))
+        if blocked := day_rules.blocking(self._table.checks, self._checks):
             self._fail(raw, blocked, with_rejected_rows=current.cleaner.rejected > 0)
         return current
 

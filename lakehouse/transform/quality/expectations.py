@@ -5,15 +5,19 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
+import numpy as np
 from pydantic.v1 import ValidationError
 
 from lakehouse.config.checks import Check
 from lakehouse.core.suggestions import did_you_mean
+from lakehouse.transform.quality.conditions import is_of_one_row
+from lakehouse.transform.values import Positions
 
 os.environ["GX_ANALYTICS_ENABLED"] = "false"
 # Great Expectations imports Spark Connect wherever PySpark is installed. Without Connect's own packages,
@@ -23,18 +27,27 @@ sys.modules.update(dict.fromkeys(_hidden))  # type: ignore[arg-type]
 try:
     import great_expectations as gx
     from great_expectations.data_context.types import base as context_types
+    from great_expectations.execution_engine import PandasExecutionEngine
     from great_expectations.expectations import expectation as kinds
     from great_expectations.expectations import registry
+    from great_expectations.expectations.metrics.column_aggregate_metrics import column_outlier_statistics
+    from great_expectations.validator.metric_configuration import MetricConfiguration
+    from great_expectations.validator.validator import Validator
 finally:
     for _name in _hidden:
         del sys.modules[_name]
+
+OutlierStatistics = column_outlier_statistics.OutlierStatistics
+Metrics = Callable[[str, dict[str, Any]], Any]
+"""Gives a metric of the whole day by its name and options, or `NotImplemented`."""
 
 _ROW_BY_ROW = (kinds.ColumnMapExpectation, kinds.ColumnPairMapExpectation, kinds.MulticolumnMapExpectation)
 _NEEDS_SQL = re.compile("like_pattern|other_table|query_results|unexpected_rows")
 _OF_ONE_ROW = re.compile(
     "column_values_to_(not_)?(be_between|be_in_set|be_null|match_)"
-    "|value_lengths|parseable|pair_values|multicolumn|within_record"
+    "|value_lengths|parseable|pair_values|multicolumn|within_record|of_type|in_type_list"
 )
+_COUNTS = re.compile(r"(\d+) of (\d+) rows are unexpected")
 _SAMPLES = 5
 
 
@@ -49,9 +62,20 @@ class Verdict:
     passed: bool
     observed: str
     samples: list[Any]
-    offending_rows: list[int]
-    counts: tuple[int, int]
-    """Of a check on each row: how many were unexpected, and of how many."""
+    counts: tuple[int, int, int] | None
+    """Of a check on each row: how many were unexpected, of how many, and how many of those it ignores."""
+    offending_rows: Positions = field(default_factory=lambda: np.empty(0, np.int64))
+
+    @classmethod
+    def of_rows(cls, rows: int) -> "Verdict":
+        """For rows that are known to pass."""
+        return cls(True, "", [], (0, rows, 0))
+
+    @classmethod
+    def recorded(cls, passed: bool, observed: str, samples: Sequence[str]) -> "Verdict":
+        """Read back from the result of a check without `mostly`."""
+        counted = _COUNTS.fullmatch(observed.replace(",", ""))
+        return cls(passed, observed, list(samples), counted and (int(counted[1]), int(counted[2]), 0))
 
 
 def build(check: Check, arguments: dict[str, Any]) -> Any:
@@ -83,36 +107,39 @@ def judges_each_row(expectation: Any) -> bool:
 
 
 def needs_no_other_row(check: Check) -> bool:
-    """Unlike uniqueness, order or a share. A row condition, too, may look at other rows."""
-    is_strict = check.arguments.get("mostly", 1) == 1 and "row_condition" not in check.arguments
-    return is_strict and bool(_OF_ONE_ROW.search(check.type))
+    """Whether a row is unexpected by its own values, unlike for uniqueness or order."""
+    return bool(_OF_ONE_ROW.search(check.type)) and is_of_one_row(check.arguments.get("row_condition"))
 
 
-def combined(verdicts: Sequence[Verdict]) -> Verdict:
-    """Several must be those of a check that `needs_no_other_row`, on the pieces of a day."""
-    if len(verdicts) == 1:
-        return verdicts[0]
-    unexpected, rows = map(sum, zip(*(each.counts for each in verdicts), strict=True))
+def combined(verdicts: Sequence[Verdict], expectation: Any) -> Verdict:
+    """From the verdicts on a day's pieces. One without counts is about a type, which all pieces share."""
+    counts = [each.counts for each in verdicts if each.counts]
+    if not counts:
+        return verdicts[-1]
+    unexpected, rows, ignored = map(sum, zip(*counts, strict=True))
+    judged = rows - ignored
     return Verdict(
-        all(each.passed for each in verdicts),
+        all(each.passed for each in verdicts) or (judged - unexpected) / judged >= expectation.mostly,
         _observed({"unexpected_count": unexpected, "element_count": rows}),
         [sample for each in verdicts for sample in each.samples][:_SAMPLES],
-        [row for each in verdicts for row in each.offending_rows],
-        (unexpected, rows),
+        (unexpected, rows, ignored),
+        np.concatenate([each.offending_rows for each in verdicts]),
     )
 
 
-def evaluate(expectation: Any, frame: Any, *, name_rows: bool) -> Verdict:
+def evaluate(expectation: Any, frame: Any, *, name_rows: bool, of_day: Metrics | None = None) -> Verdict:
+    """With `of_day`, the frame is one piece of a day."""
     result_format = {
         "result_format": "COMPLETE" if name_rows else "BASIC",
         "partial_unexpected_count": _SAMPLES,
+        "return_unexpected_index_query": False,
     }
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            batch = _batches().get_batch({"dataframe": frame})
-            outcome = batch.validate(expectation, result_format=result_format)
-    except Exception as error:
-        raise CannotRun(f"it raised {type(error).__name__}: {error}") from None
+    with _running():
+        validator = _validator(frame, of_day)
+        configurations = validator.process_expectations_for_validation([expectation.configuration], None)
+        [outcome] = validator.graph_validate(configurations, {"result_format": result_format})
+        if fault := validator.execution_engine.fault:
+            raise fault
     problems = outcome.exception_info or {}
     for problem in [problems] if "raised_exception" in problems else problems.values():
         if problem["raised_exception"]:
@@ -124,8 +151,26 @@ def evaluate(expectation: Any, frame: Any, *, name_rows: bool) -> Verdict:
     samples = result.get("partial_unexpected_list", [])[:_SAMPLES]
     is_of_shape = expectation.expectation_type.startswith("expect_table")
     observed = str(result.get("observed_value")) if is_of_shape else _observed(result)
-    counts = result.get("unexpected_count", 0), result.get("element_count", 0)
-    return Verdict(bool(outcome.success), observed, samples, rows, counts)
+    counts = None
+    if "element_count" in result and "unexpected_count" in result:
+        counts = result["unexpected_count"], result["element_count"], result.get("missing_count") or 0
+    return Verdict(bool(outcome.success), observed, samples, counts, np.array(rows, np.int64))
+
+
+def metric(name: str, frame: Any, column: str, options: dict[str, Any]) -> Any:
+    wanted = MetricConfiguration(name, {"column": column}, options)
+    found, faults = _validator(frame).compute_metrics([wanted])
+    for fault in faults.values():
+        raise CannotRun(repr(str(fault["exception_info"]["exception_message"])))
+    return found[wanted.id]
+
+
+def meeting_condition(expectation: Any, frame: Any) -> Positions:
+    """The rows that its `row_condition` lets through."""
+    given = expectation.configuration.kwargs
+    domain = {name: given.get(name) for name in ("row_condition", "condition_parser")}
+    with _running():
+        return np.asarray(_validator(frame).execution_engine.get_domain_records(domain).index, np.int64)
 
 
 def _observed(result: dict[str, Any]) -> str:
@@ -142,17 +187,52 @@ def _observed(result: dict[str, Any]) -> str:
     return "nothing" if (value := result.get("observed_value")) is None else f"found '{value}'"
 
 
+@contextmanager
+def _running() -> Iterator[None]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except CannotRun:
+        raise
+    except Exception as error:
+        raise CannotRun(f"it raised {type(error).__name__}: {error}") from None
+
+
+class _Engine(PandasExecutionEngine):  # type: ignore[misc]
+    """Takes from `of_day` the metrics that one piece cannot give."""
+
+    of_day: Metrics
+    fault: Exception | None = None
+    """Kept because the validator would only log it."""
+
+    def resolve_metrics(self, metrics_to_resolve: Any, *arguments: Any, **options: Any) -> Any:
+        wanted, found = list(metrics_to_resolve), {}
+        for each in wanted:
+            try:
+                value = self.of_day(each.metric_name, dict(each.metric_value_kwargs))
+            except Exception as fault:
+                self.fault = fault
+                raise
+            if value is not NotImplemented:
+                found[each.id] = value
+        others = [each for each in wanted if each.id not in found]
+        return super().resolve_metrics(others, *arguments, **options) | found
+
+
+def _validator(frame: Any, of_day: Metrics | None = None) -> Any:
+    """Without a data source, which would hash every frame, and keep the last one."""
+    engine = _Engine()
+    engine.of_day = of_day or (lambda *_: NotImplemented)
+    engine.load_batch_data("day", frame)
+    return Validator(engine, data_context=_context())
+
+
 @cache
-def _batches() -> Any:
+def _context() -> Any:
     logging.getLogger("great_expectations").setLevel(logging.CRITICAL)  # Its errors quote the data.
     settings = context_types.DataContextConfig(
         store_backend_defaults=context_types.InMemoryStoreBackendDefaults(),
         analytics_enabled=False,
         progress_bars=context_types.ProgressBarsConfig(globally=False),
     )
-    context = gx.get_context(project_config=settings, mode="ephemeral")
-    return (
-        context.data_sources.add_pandas("days")
-        .add_dataframe_asset("day")
-        .add_batch_definition_whole_dataframe("all")
-    )
+    return gx.get_context(project_config=settings, mode="ephemeral")

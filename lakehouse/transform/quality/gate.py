@@ -1,13 +1,15 @@
-"""Runs a table's declared checks on a day, keeping in memory only the columns that they name."""
+"""Runs a table's declared checks on a day, keeping only the columns that they name."""
 
-import re
-from collections.abc import Iterable
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain, islice
 from threading import Lock
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lakehouse.config.checks import Check
 from lakehouse.config.table import Capture
@@ -19,60 +21,68 @@ from lakehouse.lake.manifest import CheckResult
 from lakehouse.transform.cleaner import CleanBatch, Cleaner
 from lakehouse.transform.parsing import Parser
 from lakehouse.transform.quality import expectations
+from lakehouse.transform.quality.earlier_rows import EarlierRows, NeedsWholeDay
 from lakehouse.transform.quality.expectations import CannotRun, Verdict
-from lakehouse.transform.quality.frames import to_frame
-from lakehouse.transform.quality.row_buffer import RowBuffer
+from lakehouse.transform.quality.judging import OF_ORDER, OF_UNIQUENESS, Judge
+from lakehouse.transform.quality.row_buffer import PLACEHOLDER, SOURCE_ROW, RowBuffer, in_pieces
 from lakehouse.transform.schema_registry import RegisteredTable
 from lakehouse.transform.shape_rules import folded_path, folded_reference
 from lakehouse.transform.typed_field import TypedField
-from lakehouse.transform.values import DIGITS_IN_DOUBLE, present
+from lakehouse.transform.values import DIGITS_IN_DOUBLE, Positions, present
 
-PIECE_BYTES = 16 * 2**20
 _COLUMN_ARGUMENTS = ("column", "column_A", "column_B", "column_list")
 _VALUE_ARGUMENTS = ("min_value", "max_value", "value_set")
 _ONE_AT_A_TIME = Lock()  # Threads share the Great Expectations context, and the filter of warnings.
 _EXISTS = "expect_column_to_exist"
-# A repair may repeat a row of its day, and comes out of order.
-_AMONG_ROWS = re.compile("columns?_(values_)?to_be_(unique$|increasing|decreasing)")
+_NO_ROWS = "no rows to check"
+_PIECE, _WHOLE, _WITHOUT_REPAIRS = "piece", "whole", "without repairs"
 
 
 class Gate:
-    """Collects a day's rows and checks them: in pieces for a row-level check, else all at once."""
+    """Collects a day's rows and checks them: as they come if each is judged alone, and else at the end."""
 
     def __init__(self, cleaner: Cleaner) -> None:
         self._cleaner = cleaner
-        self._whole, self._piece, self._without_repairs = RowBuffer(), RowBuffer(), RowBuffer()
+        self._buffers: defaultdict[tuple[str, str], RowBuffer] = defaultdict(RowBuffer)
+        """By the rows that they keep, and by flat table."""
         self._verdicts: dict[str, list[Verdict]] = {
             check.name: [] for check in cleaner.table.checks if expectations.needs_no_other_row(check)
         }
         """On the earlier pieces."""
         self._ends_pieces = True
-        self.rejected_by_checks: dict[int, str] = {}
-        """The source rows that failed a check with `on_fail: reject`, by position in the day."""
+        self.earlier: EarlierRows | None = None
+        """The rows before those that are collected. With them, `run` may raise `NeedsWholeDay`."""
+        self.rejected_by_checks: dict[str, Positions] = {}
+        """By reason, where in the day the source rows are that failed a check with `on_fail: reject`."""
 
     def collect(self, cleaned: CleanBatch) -> None:
-        top = cleaned.tables[self._cleaner.table.name]
+        top, top_rows = (each[self._cleaner.table.name] for each in (cleaned.tables, cleaned.source_rows))
         # A tombstone needs only its key and cursor, so no check applies to it.
         is_deleted = top[DELETED].to_numpy(zero_copy_only=False) if DELETED in top.schema.names else slice(0)
-        tombstones = cleaned.source_rows[self._cleaner.table.name][is_deleted]
-        served: dict[tuple[RowBuffer, str], list[tuple[Check, RegisteredTable]]] = {}
+        served: dict[tuple[str, str], list[tuple[Check, RegisteredTable]]] = {}
         for check in self._cleaner.table.checks:
             if (table := self._table_of(check)) and table.name in cleaned.tables:
-                served.setdefault((self._buffer_for(check), table.name), []).append((check, table))
-        for (buffer, name), checks in served.items():
-            columns = {column for each in checks for column in self._columns_of(*each)}
-            rejects, rows = any(check.on_fail == "reject" for check, _ in checks), cleaned.source_rows[name]
-            skipped = np.isin(rows, tombstones)
-            if buffer is self._without_repairs and AS_OF in top.schema.names:
-                skipped |= np.isin(rows, cleaned.source_rows[self._cleaner.table.name][present(top[AS_OF])])
-            buffer.add(name, cleaned.tables[name], columns, ~skipped, rows if rejects else None)
-        if self._ends_pieces and self._piece.bytes >= PIECE_BYTES:
+                served.setdefault((self._kept_for(check), table.name), []).append((check, table))
+        for (kept, name), checks in served.items():
+            wanted = {column for each in checks for column in self._columns_of(*each)}
+            batch, skipped = cleaned.tables[name], top_rows[is_deleted]
+            columns = {column: batch[column] for column in batch.schema.names if column in wanted}
+            if any(check.on_fail == "reject" for check, _ in checks):
+                columns[SOURCE_ROW] = cleaned.source_rows[name]
+            if kept == _WITHOUT_REPAIRS and AS_OF in top.schema.names:
+                skipped = np.append(skipped, top_rows[present(top[AS_OF])])
+            rows = pa.table({PLACEHOLDER: pa.nulls(batch.num_rows), **columns})
+            rows = rows.filter(~np.isin(cleaned.source_rows[name], skipped)) if len(skipped) else rows
+            self._buffers[kept, name].add(rows)
+        if self._ends_pieces and any(self._buffers[each].is_full for each in served if each[0] == _PIECE):
             self._end_piece()
 
-    def _buffer_for(self, check: Check) -> RowBuffer:
-        if _AMONG_ROWS.search(check.type) and self._cleaner.table.config.capture is Capture.WINDOW:
-            return self._without_repairs
-        return self._piece if check.name in self._verdicts else self._whole
+    def _kept_for(self, check: Check) -> str:
+        # A repair may repeat a row of its day, and comes out of order.
+        is_among_rows = OF_UNIQUENESS.search(check.type) or OF_ORDER.search(check.type)
+        if is_among_rows and self._cleaner.table.config.capture is Capture.WINDOW:
+            return _WITHOUT_REPAIRS
+        return _PIECE if check.name in self._verdicts else _WHOLE
 
     def _end_piece(self) -> None:
         checks = [check for check in self._cleaner.table.checks if check.name in self._verdicts]
@@ -84,7 +94,8 @@ class Gate:
             return
         for check, found in zip(checks, verdicts, strict=True):
             self._verdicts[check.name] += found
-        self._piece = RowBuffer()
+        for each in [each for each in self._buffers if each[0] == _PIECE]:
+            del self._buffers[each]
 
     def run(self, checks: Iterable[Check], *, is_open: bool) -> list[CheckResult]:
         results = []
@@ -106,12 +117,20 @@ class Gate:
             raise CannotRun(
                 f"there is no child table '{check.child}'. {did_you_mean(str(check.child), children)}"
             )
-        if not (verdicts := [*self._verdicts.get(check.name, ()), *self._evaluate(check)]):
-            return CheckResult(name=check.name, outcome="passed", observed="no rows to check")
-        verdict = expectations.combined(verdicts)
-        if not verdict.passed:
-            reason = f"fails the check {check.name}"
-            self.rejected_by_checks = dict.fromkeys(verdict.offending_rows, reason) | self.rejected_by_checks
+        if self.earlier and not expectations.judges_each_row(expectation):
+            raise NeedsWholeDay
+        if check.name in self._verdicts:
+            verdicts = _recorded(self.earlier.result(check.name)) if self.earlier else []
+            verdicts += [*self._verdicts[check.name], *self._evaluate(check)]
+        elif self.earlier and table:
+            verdicts = self._evaluate_with(self.earlier, check, table)
+        else:
+            verdicts = self._evaluate(check)
+        if not verdicts:
+            return CheckResult(name=check.name, outcome="passed", observed=_NO_ROWS)
+        verdict = expectations.combined(verdicts, expectation)
+        if not verdict.passed and len(verdict.offending_rows):
+            self.rejected_by_checks[f"fails the check {check.name}"] = np.sort(verdict.offending_rows)
         result = CheckResult(
             name=check.name,
             outcome="passed" if verdict.passed else "failed",
@@ -122,18 +141,54 @@ class Gate:
         return result.without_values() if is_hidden else result
 
     def _evaluate(self, check: Check) -> list[Verdict]:
-        """The verdict on the buffered rows, if there are any. Its offending rows are the source's."""
+        """The verdicts on the buffered rows, if there are any."""
         table = self._table_of(check)
-        rows = self._rows(check, table) if table else pa.table({})
-        if not rows.num_rows and not check.type.startswith("expect_table_row_count"):
+        if table and self._buffer(check, table).rows:
+            return self._judge(check, table).verdicts(partial(self._pieces, check, table))
+        if not check.type.startswith("expect_table_row_count"):
             return []
-        expectation = expectations.build(check, self._arguments(check, table) if table else check.arguments)
-        frame = to_frame(rows, check.type, _long_decimals(table) if table else ())
-        verdict = expectations.evaluate(expectation, frame, name_rows=check.on_fail == "reject")
-        if table and verdict.offending_rows:
-            positions = self._buffer_for(check).positions(table.name, verdict.offending_rows)
-            return [replace(verdict, offending_rows=positions)]
-        return [verdict]
+        nothing = pa.table({PLACEHOLDER: pa.nulls(0)})
+        return [self._judge(check, table).on(self._shown(check, table, nothing) if table else nothing)]
+
+    def _evaluate_with(self, earlier: EarlierRows, check: Check, table: RegisteredTable) -> list[Verdict]:
+        """For a check that compares rows. It reads their columns back, as far as it must."""
+        before, count = _recorded(earlier.result(check.name)), self._buffer(check, table).rows
+        if not count:
+            return before
+        judge, new = self._judge(check, table), partial(self._pieces, check, table)
+        first, *more = islice(new(), 2)
+        left_out = (DELETED, AS_OF) if self._kept_for(check) == _WITHOUT_REPAIRS else (DELETED,)
+        old = partial(earlier.rows, table.name, first.schema, left_out)
+        was_unique = OF_UNIQUENESS.search(check.type) and before and before[0].passed
+        if was_unique and not more and "row_condition" not in check.arguments:
+            column = judge.columns[0]
+            if first[column].type not in (pa.float64(), pa.null()):  # Arrow tells 0.0 from -0.0.
+                values = first[column].combine_chunks()
+                candidates = () if earlier.are_below(table.name, column, values) else old()
+                alike = RowBuffer(rows.filter(pc.is_in(rows[column], values)) for rows in candidates)
+                found = judge.verdicts(lambda: in_pieces(chain(alike.pieces(), new())))
+                return self._if_enough(check, [*before, Verdict.of_rows(-alike.rows), *found])
+        return self._if_enough(check, judge.verdicts(lambda: in_pieces(chain(old(), new()))))
+
+    def _if_enough(self, check: Check, verdicts: list[Verdict]) -> list[Verdict]:
+        """A new row may cause an earlier one to be rejected, and rejected rows are in no clean file."""
+        assert self.earlier
+        failed = {each.name for each in self.earlier.manifest.checks if each.outcome == "failed"}
+        has_rejected = any(
+            each.name in failed for each in self._cleaner.table.checks if each.on_fail == "reject"
+        )
+        if check.on_fail == "reject" and (has_rejected or not all(each.passed for each in verdicts)):
+            raise NeedsWholeDay
+        return verdicts
+
+    def _judge(self, check: Check, table: RegisteredTable | None) -> Judge:
+        max_held = self._cleaner.table.config.checks[check.position].max_held
+        if table is None:
+            return Judge(check, check.arguments, (), max_held)
+        return Judge(check, self._arguments(check, table), _long_decimals(table), max_held)
+
+    def _buffer(self, check: Check, table: RegisteredTable) -> RowBuffer:
+        return self._buffers[self._kept_for(check), table.name]
 
     def _table_of(self, check: Check) -> RegisteredTable | None:
         schema_registry = self._cleaner.schema_registry
@@ -157,19 +212,18 @@ class Gate:
         resolved = {field.name if (field := self._field(table, name)) else name for name in map(str, named)}
         return resolved | {name for name in table.taken if name in condition}
 
-    def _rows(self, check: Check, table: RegisteredTable) -> pa.Table:
+    def _pieces(self, check: Check, table: RegisteredTable) -> Iterator[pa.Table]:
+        wanted = {PLACEHOLDER, *self._columns_of(check, table), *[SOURCE_ROW] * (check.on_fail == "reject")}
+        return (self._shown(check, table, rows) for rows in self._buffer(check, table).pieces(wanted))
+
+    def _shown(self, check: Check, table: RegisteredTable, rows: pa.Table) -> pa.Table:
         """A check of the table's shape gets the columns that it does not read by name only."""
-        buffer = self._buffer_for(check).of(table.name)
-        if not buffer.num_columns:
-            return buffer
-        read = self._columns_of(check, table)
         untyped = [field.name for field in table.fields.values() if not field.type]
         names = [*arrow_schema(table.columns()).names, *untyped]
-        if check.type.startswith("expect_table") or check.type == _EXISTS:
-            columns = dict.fromkeys(names, buffer[""])
-        else:
-            columns = dict.fromkeys(read.intersection(names) or [""], buffer[""])
-        return pa.table(columns | {name: buffer[name] for name in buffer.schema.names if name in read})
+        if not (check.type.startswith("expect_table") or check.type == _EXISTS):
+            names = sorted(self._columns_of(check, table).intersection(names)) or [PLACEHOLDER]
+        read = {name: rows[name] for name in rows.schema.names if name != PLACEHOLDER}
+        return pa.table(dict.fromkeys(names, rows[PLACEHOLDER]) | read)
 
     def _arguments(self, check: Check, table: RegisteredTable) -> dict[str, Any]:
         """With columns under their flat names, and dates as the type of the column they are compared with."""
@@ -180,7 +234,7 @@ class Gate:
             if (
                 check.type == _EXISTS
                 or reference in table.taken
-                or reference in self._buffer_for(check).of(table.name).schema.names
+                or reference in self._buffer(check, table).names
             ):
                 return str(reference)
             raise CannotRun(f"there is no column '{reference}'. {did_you_mean(str(reference), table.taken)}")
@@ -199,6 +253,12 @@ class Gate:
                 value = arguments[name]
                 arguments[name] = list(map(convert, value)) if isinstance(value, list) else convert(value)
         return arguments
+
+
+def _recorded(result: CheckResult) -> list[Verdict]:
+    if result.observed == _NO_ROWS:
+        return []
+    return [Verdict.recorded(result.outcome == "passed", result.observed, result.samples)]
 
 
 def _long_decimals(table: RegisteredTable) -> set[str]:
