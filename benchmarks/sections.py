@@ -68,11 +68,26 @@ class Sections:
         self._board.result("Ten times the rows", name, figure, "under 1 GB; at most 10x", is_met)
 
     def checks(self, name: str, workload: Workload) -> None:
-        first = self._first_load(name, workload)
-        checked = self._once(f"{name}, checked", replace(workload, has_checks=True), self._testbed)
-        added = checked.seconds - first.seconds
-        figure = f"{checked.seconds:.1f} s ({added:+.1f} s); {checked.peak_bytes / 1e9:.2f} GB"
-        self._board.result("With five expectations", name, figure)
+        """The import is what the same checks add to a day of next to no rows, so it includes their set-up."""
+        with_checks, rows = replace(workload, has_checks=True), self._testbed.input(workload.source)
+        few = self._small.input(workload.source)
+        plain = self._first_load(name, workload)
+        checked, few_plain, few_checked = (
+            self._alone.run(f"{name}, {label}", work, source)[with_lakehouse]
+            for label, work, source in (
+                ("checked", with_checks, rows),
+                ("small", workload, few),
+                ("small and checked", with_checks, few),
+            )
+        )
+        importing = few_checked.seconds - few_plain.seconds
+        share = (checked.seconds - importing) / plain.seconds - 1
+        figure = (
+            f"{share:+.0%}: {checked.seconds:.2f} s against {plain.seconds:.2f} s, and the import takes "
+            f"{importing:.2f} s; {checked.peak_bytes / 1e9:.2f} GB"
+        )
+        is_met = share <= 0.2 and checked.peak_bytes < MOST_BYTES
+        self._board.result("With five expectations", name, figure, "at most +20%; under 1 GB", is_met)
 
     def small(self, name: str, workload: Workload) -> None:
         rows, tools = self._small.input(workload.source), self._contest.tools

@@ -32,7 +32,7 @@ class DayMetrics:
         arguments: dict[str, Any],
     ) -> None:
         self._pieces, self._to_frame = pieces, to_frame
-        self._column, self._value_set = arguments.get("column"), arguments.get("value_set") or []
+        self._column, self._value_set = arguments.get("column", ""), arguments.get("value_set") or []
 
     def __call__(self, name: str, options: dict[str, Any]) -> Any:
         """`NotImplemented` for a metric that is the same in every piece, or follows from other metrics."""
@@ -137,7 +137,8 @@ class DayMetrics:
         """For each share, the one or two values between which it falls, and its exact rank."""
         ranks = [(self._count - 1) * share for share in shares]
         around = [sorted({math.floor(rank), math.ceil(rank)}) for rank in ranks]
-        values, start = {}, 0
+        values: dict[int, pa.Table] = {}
+        start = 0
         for rows in sorted_by(self._present(), [self._column]):
             wanted = [rank for rank in chain(*around) if start <= rank < start + rows.num_rows]
             values |= {rank: rows.take([rank - start]) for rank in wanted}
@@ -162,7 +163,8 @@ class DayMetrics:
 
     def _most_common(self) -> list[Any]:
         """Of very many ties it keeps the first, and those that the verdict depends on."""
-        most, ties = 0, []
+        most = 0
+        ties: list[Any] = []
         for values, counts in self._counted():
             if (top := counts.max(initial=0)) > most:
                 most, ties = top, []

@@ -198,7 +198,7 @@ def _running() -> Iterator[None]:
         raise CannotRun(f"it raised {type(error).__name__}: {error}") from None
 
 
-class _Engine(PandasExecutionEngine):  # type: ignore[misc]
+class _Engine(PandasExecutionEngine):
     """Takes from `of_day` the metrics that one piece cannot give."""
 
     of_day: Metrics

@@ -56,7 +56,10 @@ class Gate:
         """By reason, where in the day the source rows are that failed a check with `on_fail: reject`."""
 
     def collect(self, cleaned: CleanBatch) -> None:
-        top, top_rows = (each[self._cleaner.table.name] for each in (cleaned.tables, cleaned.source_rows))
+        top, top_rows = (
+            cleaned.tables[self._cleaner.table.name],
+            cleaned.source_rows[self._cleaner.table.name],
+        )
         # A tombstone needs only its key and cursor, so no check applies to it.
         is_deleted = top[DELETED].to_numpy(zero_copy_only=False) if DELETED in top.schema.names else slice(0)
         served: dict[tuple[str, str], list[tuple[Check, RegisteredTable]]] = {}
