@@ -4,6 +4,7 @@ import inspect
 import json
 import traceback
 from collections.abc import Iterator
+from copy import deepcopy
 from datetime import date, datetime
 from functools import partial
 from pathlib import Path
@@ -18,10 +19,10 @@ from lakehouse.core.redaction import redact
 from lakehouse.core.user_code import load_function
 from lakehouse.errors import DataError, LakehouseError, SetupError, TransientError
 from lakehouse.sources.day_spool import DaySpools
-from lakehouse.sources.log import LogReader
 from lakehouse.sources.python.batches import to_batches
 from lakehouse.sources.python.dlt_sources import dlt_rows, is_from_dlt
 from lakehouse.sources.reader import Reader, WindowReader
+from lakehouse.sources.state_log import StateLog
 from lakehouse.sources.unreadable import keep_marks
 from lakehouse.sources.values import with_variables
 
@@ -37,7 +38,7 @@ class PythonReader(WindowReader):
         self._logs: dict[Table[PythonTable], StateLog] = {}
 
     def log(self, table: Table[PythonTable]) -> Reader:
-        return self._logs.setdefault(table, StateLog(table))
+        return self._logs.setdefault(table, StateLog(self, table, _after_state, empty={}))
 
     def read(self, table: Table[PythonTable], window: Window) -> Iterator[pa.RecordBatch]:
         read_all = partial(_batches_of, table, self._call(table, window))
@@ -50,7 +51,7 @@ class PythonReader(WindowReader):
 
     def check(self, table: Table[PythonTable]) -> None:
         if table.config.has_own_position:
-            self.log(table).check(table)
+            _bound(table, {"state": {}})
         else:
             self._call(table, self.source.window(self.source.start_date))
 
@@ -95,41 +96,21 @@ class PythonReader(WindowReader):
         return call
 
 
-class StateLog(LogReader):
-    """A function that takes `state`, as a log whose position is that dict."""
-
-    def __init__(self, table: Table[PythonTable]) -> None:
-        super().__init__(table.source)
-        self._table = table
-
-    def origin(self, table: Table[PythonTable]) -> str:
-        return table.config.function
-
-    def check(self, table: Table[PythonTable]) -> None:
-        _bound(table, {"state": {}})
-
-    def read(self, position: Any) -> Iterator[tuple[dict[str, Any], Any]]:
-        table, held = self._table, position or {"state": {}, "calls": 0}
-        state, has_rows = json.loads(json.dumps(held["state"])), False
-        for batch in keep_marks(_batches_of(table, _bound(table, {"state": state}))):
-            has_rows |= batch.num_rows > 0
-            yield {table.name: batch}, position
-        if not _survives_json(state):
-            raise DataError(
-                f"The `state` of {table.config.function} would not come back from JSON as it is. Keep to "
-                "text, numbers, lists, and dicts with text keys: for a time, store `.isoformat()`."
-            )
-        is_moved = state != held["state"]
-        if has_rows and not (is_moved or table.load.needs_key):
-            raise DataError(
-                f"{table.config.function} gave rows and left its `state` as it was, so they would repeat. "
-                f"Change that dict in place, or give {table} a `key`."
-            )
-        if has_rows or is_moved:
-            yield {}, {"state": state, "calls": held["calls"] + 1}
-
-    def acknowledge(self, position: Any) -> None:
-        """The function learns of it in its next call."""
+def _after_state(table: Table[PythonTable], state: dict[str, Any]) -> Iterator[pa.RecordBatch]:
+    before, has_rows = deepcopy(state), False
+    for batch in _batches_of(table, _bound(table, {"state": state})):
+        has_rows |= batch.num_rows > 0
+        yield batch
+    if not _survives_json(state):
+        raise DataError(
+            f"The `state` of {table.config.function} would not come back from JSON as it is. Keep to "
+            "text, numbers, lists, and dicts with text keys: for a time, store `.isoformat()`."
+        )
+    if has_rows and state == before and not table.load.needs_key:
+        raise DataError(
+            f"{table.config.function} gave rows and left its `state` as it was, so they would repeat. "
+            f"Change that dict in place, or give {table} a `key`."
+        )
 
 
 def _survives_json(state: dict[str, Any]) -> bool:

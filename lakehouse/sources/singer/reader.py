@@ -15,10 +15,10 @@ from lakehouse.core import exact_json
 from lakehouse.core.columns.raw import document_batch
 from lakehouse.core.streams import BATCH_BYTES
 from lakehouse.errors import DataError, SetupError
-from lakehouse.sources.log import LogReader
 from lakehouse.sources.reader import Reader, WindowReader
 from lakehouse.sources.singer.catalog import Stream, find_stream, names_of, selecting, stream_name
 from lakehouse.sources.singer.tap import run_tap
+from lakehouse.sources.state_log import StateLog
 from lakehouse.sources.unreadable import Unreadable, keep_marks, mark_unreadable
 
 _NO_MESSAGE = "the tap printed a line that is no Singer message"
@@ -46,7 +46,7 @@ class SingerReader(WindowReader):
         self._logs: dict[Table[SingerTable], Reader] = {}
 
     def log(self, table: Table[SingerTable]) -> Reader:
-        return self._logs.setdefault(table, _IncrementalStream(self, table))
+        return self._logs.setdefault(table, StateLog(self, table, self.sync, empty=[]))
 
     def origin(self, table: Table[SingerTable]) -> str:
         return f"{self.source.config.command[0]} {stream_name(table)}"
@@ -111,29 +111,3 @@ def _message(line: bytes) -> _Message | None:
         return _decode(line if line.isascii() else line.decode()) if line.strip() else _Message("")
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
-
-
-class _IncrementalStream(LogReader):
-    """A stream as a log whose position is the tap's state."""
-
-    def __init__(self, reader: SingerReader, table: Table[SingerTable]) -> None:
-        super().__init__(reader.source)
-        self._reader, self._table = reader, table
-
-    def origin(self, table: Table[SingerTable]) -> str:
-        return self._reader.origin(table)
-
-    def check(self, table: Table[SingerTable]) -> None:
-        self._reader.check(table)
-
-    def read(self, position: Any) -> Iterator[tuple[dict[str, Any], Any]]:
-        held = position or {"state": [], "calls": 0}
-        state, has_rows = list(held["state"]), False
-        for batch in keep_marks(self._reader.sync(self._table, state)):
-            has_rows = True
-            yield {self._table.name: batch}, position
-        if has_rows or state != held["state"]:
-            yield {}, {"state": state, "calls": held["calls"] + 1}
-
-    def acknowledge(self, position: Any) -> None:
-        """The tap learns of it in its next run."""
