@@ -9,7 +9,7 @@ from functools import reduce
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
-from dagster_pipes import PipesContext, open_dagster_pipes
+from dagster_pipes import DAGSTER_PIPES_CONTEXT_ENV_VAR, PipesContext, open_dagster_pipes
 
 from lakehouse.config.catalog import HiveConfig
 from lakehouse.config.loader import load_project
@@ -102,10 +102,12 @@ def spark_step() -> Iterator[SparkStep]:
     require_spark()
     from pyspark.sql import SparkSession
 
-    if f"LAKEHOUSE_{OUTPUT_VARIABLE.upper()}" not in os.environ:
+    if DAGSTER_PIPES_CONTEXT_ENV_VAR not in os.environ:
         raise UsageError(_NOT_A_STEP)
     with open_dagster_pipes() as pipes:
         step = load_project(os.environ["LAKEHOUSE_PROJECT"]).steps[pipes.asset_key.removeprefix("steps/")]
+        if not step.config.spark:
+            raise UsageError(_NOT_A_STEP)
         settings = session_settings(step)
         if _LOOPBACK.items() <= settings.items():
             os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")

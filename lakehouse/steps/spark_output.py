@@ -36,9 +36,7 @@ def run_spark_script(
     remember_secrets(step.project)  # So that this process knows which to keep out of the script's log.
     if step.config.sql:
         kinds = {name: type(value).__name__ for name, value in variables.items()}
-        return run_script(
-            step, variables | {OUTPUT_VARIABLE: "", TYPES_VARIABLE: kinds}, run_id, log, stopping
-        )
+        return run_script(step, variables | {TYPES_VARIABLE: kinds}, run_id, log, stopping)
     lake, day = open_lake(step.project), variables["ds"]
     store, attempts = lake.store, f"_spark/{step.name}/{day}"
     folder = f"{attempts}/{uuid.uuid4().hex}"

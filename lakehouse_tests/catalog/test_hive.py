@@ -10,6 +10,7 @@ import pytest
 import lakehouse
 from lakehouse_tests.catalog.servers import SMALL_SPARK, hive_metastore, spark_with_hive
 from lakehouse_tests.catalog.store import Shop
+from lakehouse_tests.docs.manual import DOCS, blocks
 from lakehouse_tests.project import D1, D2, D3, ProjectFolder
 
 pytestmark = pytest.mark.slow
@@ -176,3 +177,14 @@ def test_a_sql_step_runs_on_spark_against_the_catalog(tmp_path, metastore, spark
     assert "Statement 2 failed" in output
     assert "as it runs" in output
     assert not [*tmp_path.glob("metastore_db"), *tmp_path.glob("spark-warehouse")]
+
+
+def test_the_manuals_spark_sql_step_runs(tmp_path, metastore, spark):
+    shop = Shop(tmp_path, catalog={"type": "hive", "url": metastore})
+    shop.three_days()
+    for block in (each for each in blocks(DOCS / "steps.md") if "hive_totals" in (each.file or "")):
+        shop.write(block.file, block.text.replace("thrift://metastore:9083", metastore))
+    spark.sql("drop table if exists default.totals")
+    shop.run("--date", D2)
+    assert select(spark, "total, ds", "default.totals") == [(25.25, D2)]
+    spark.sql("drop table default.totals")

@@ -1,5 +1,10 @@
-import pytest
+import re
+import shlex
 
+import pytest
+import yaml
+
+from lakehouse_tests.docs.manual import DOCS, blocks
 from lakehouse_tests.orchestration.conftest import Billing
 from lakehouse_tests.project import D1
 
@@ -55,3 +60,21 @@ def test_other_dbt_commands_take_what_is_passed_to_them(billing, command):
     billing.run("--date", D1, "--no-dbt")
     billing.cli("dbt", *command.split())
     assert (billing.folder / "../analytics/target/catalog.json").exists() == (command == "docs generate")
+
+
+@pytest.mark.slow
+def test_the_manuals_setting_and_commands_run(tmp_path):
+    page, billing = DOCS / "operations.md", Billing(tmp_path)
+    (setting,) = [each for each in blocks(page) if each.text.startswith("dbt_project:")]
+    by_hand, by_run = re.findall(r"\| `lakehouse (dbt build.*?|run --models.*?)` \|", page.read_text())
+    billing.settings(**yaml.safe_load(setting.text))
+    billing.day(D1, 1, 2)
+    billing.write("analytics/dbt_project.yml", "name: theirs")
+    billing.write("analytics/models/orders.sql", SUM)
+    billing.write("analytics/models/tagged.sql", "{{ config(tags=['daily']) }} select 1 as one")
+    billing.write("analytics/models/other.sql", "select 1 as one")
+    billing.run("--date", D1, "--no-dbt")
+    billing.cli(*shlex.split(by_hand))
+    assert built(billing) == ["orders"]
+    billing.cli(*shlex.split(by_run), "--date", D1)
+    assert built(billing) == ["orders", "tagged"]
