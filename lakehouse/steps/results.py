@@ -21,7 +21,8 @@ def query_result(warehouse: Warehouse, query: str) -> Generator[pa.RecordBatch, 
 
     A column stays text if it has NaN, or more digits than a decimal holds.
     """
-    with closing(warehouse.query(query)) as batches:  # type: ignore[type-var]
+    with closing(warehouse.query(query)) as result:  # type: ignore[type-var]
+        batches = map(_within_the_calendar, result)
         first = next(batches)
         names = first.schema.names
         if repeated := [name for name in names if names.count(name) > 1]:
@@ -47,6 +48,32 @@ def query_result(warehouse: Warehouse, query: str) -> Generator[pa.RecordBatch, 
             schema = pa.schema((each.name, decimals.get(each.name, each.type)) for each in first.schema)
             file.seek(0)
             yield from (batch.cast(schema) for batch in pa.ipc.open_stream(file))
+
+
+def _within_the_calendar(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """DuckDB's `infinity` is only a large number to Arrow, which would be written as a far day, or worse."""
+    for name, values in zip(batch.schema.names, batch.columns, strict=True):
+        if _is_beyond_the_calendar(values):
+            raise DataError(
+                f"`{name}` holds infinity, a year outside 1 to 9999, or the time 24:00. "
+                "Cast it to text in the query."
+            )
+    return batch
+
+
+def _is_beyond_the_calendar(values: pa.Array) -> bool:
+    kind, of = values.type, pa.types
+    if not (of.is_timestamp(kind) or of.is_date(kind) or of.is_time(kind)):
+        return False
+    ends = pc.min_max(values)
+    if getattr(kind, "unit", None) == "ns":  # Every other count of nanoseconds is within it.
+        return any(abs(each.value or 0) == 2**63 - 1 for each in ends.values())
+    try:
+        ends.as_py()
+        pa.array(ends.values()).validate(full=True)
+    except (OverflowError, ValueError):
+        return True
+    return False
 
 
 def _size(numbers: pa.Array) -> tuple[int, ...]:

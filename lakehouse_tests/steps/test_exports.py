@@ -71,6 +71,28 @@ def test_each_format_keeps_its_values_and_runs_no_formula(project, engine, reque
     assert row.items() >= (shared | as_text | {"moment": datetime(2024, 1, 1, 8)}).items()
 
 
+def test_duckdbs_own_values_are_written_as_they_are_meant_or_refused(project):
+    project.day(D1, 1)
+    query = """select interval '1 month 2 days 1.5 seconds' as span, timetz '10:00:00+02' as "a""t",
+      '101'::bit as bits, timestamp_ns '2024-01-01 00:00:00.000000001' as fine, date '9999-12-31' as last"""
+    export(project, "csv", query, "out.csv")
+    export(project, "jsonl", query, "out.jsonl")
+    refused = {"day": "date 'infinity'", "moment": "timestamptz '-infinity'", "clock": "time '24:00'"}
+    for name, value in refused.items():
+        export(project, name, f"select {value} as {name}", f"{name}.csv")
+
+    output = project.run("--date", D1, status=1)
+    row = {"span": "P1M2DT1.5S", 'a"t': "10:00:00+02", "bits": "101", "last": "9999-12-31"}
+    assert json.loads((project.folder / "out.jsonl").read_text()) == row | {
+        "fine": "2024-01-01T00:00:00.000000001"
+    }
+    with (project.folder / "out.csv").open() as file:
+        assert list(csv.DictReader(file)) == [row | {"fine": "2024-01-01 00:00:00.000000001"}]
+    for name in refused:
+        assert f"`{name}` holds infinity" in output
+        assert not (project.folder / f"{name}.csv").exists()
+
+
 def test_a_file_is_replaced_whole_or_not_at_all_and_the_latest_day_writes_a_shared_one(project):
     project.day(D1, 1)
     project.day(D2, 2)

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
+from msgspec import Raw
 
 from lakehouse.config.exports import ExportConfig
 from lakehouse.core import exact_json
@@ -27,6 +28,7 @@ Batches = Iterator[pa.RecordBatch]
 _ROWS_IN_A_SHEET = 2**20
 _LONGEST_CELL = 32_767
 _FIRST_DAY = date(1900, 3, 1)  # Excel takes 1900 for a leap year.
+_DECIMALS = {"s": 1, "ms": 3, "us": 6, "ns": 9}
 _CELL_FORMATS = {datetime: "yyyy-mm-dd hh:mm:ss", date: "yyyy-mm-dd", time: "hh:mm:ss"}
 
 
@@ -37,10 +39,15 @@ def flat(column: pa.Array) -> pa.Array:
         return column.dictionary_decode()
     if pa.types.is_nested(kind):
         return map_values(column, lambda value: exact_json.encode(value).decode())
-    is_odd = (
-        pa.types.is_interval(kind) or pa.types.is_duration(kind) or isinstance(kind, pa.BaseExtensionType)
-    )
-    return map_values(column, str) if is_odd else column
+    if getattr(kind, "unit", None) == "ns":
+        return column.cast(pa.string())
+    if pa.types.is_interval(kind):
+        return map_values(column, _iso_duration)
+    return map_values(column, str) if isinstance(kind, pa.BaseExtensionType | pa.DurationType) else column
+
+
+def _iso_duration(span: pa.MonthDayNano) -> str:
+    return f"P{span.months}M{span.days}DT{Decimal(span.nanoseconds).scaleb(-9).normalize():f}S"
 
 
 def _write_csv(batches: Batches, file: IO[bytes], config: ExportConfig, _: ZoneInfo) -> None:
@@ -75,9 +82,19 @@ def _write_json_lines(batches: Batches, file: IO[bytes], *_: object) -> None:
 
 
 def _json_values(column: pa.Array) -> list[Any]:
-    """JSON has no NaN, and the encoder would write null."""
-    values: list[Any] = _binary_as_text(column).to_pylist()
-    if pa.types.is_floating(column.type) and pc.is_finite(column).false_count:
+    """Arrow spells decimals and times several times faster than it makes Python's objects of them."""
+    kind, of = column.type, pa.types
+    if of.is_decimal(kind):
+        return [each and Raw(each) for each in column.cast(pa.string()).to_pylist()]
+    if of.is_timestamp(kind):
+        text = column.cast(pa.timestamp(kind.unit, kind.tz and "UTC")).cast(pa.string())
+        column = pc.replace_substring(
+            pc.replace_substring(text, " ", "T"), "." + "0" * _DECIMALS[kind.unit], ""
+        )
+    elif of.is_date(kind):
+        column = column.cast(pa.string())
+    values: list[Any] = _binary_as_text(flat(column) if of.is_interval(kind) else column).to_pylist()
+    if of.is_floating(kind) and pc.is_finite(column).false_count:  # The encoder would write null.
         return [each if each is None or math.isfinite(each) else str(each) for each in values]
     return values
 

@@ -30,7 +30,7 @@ from lakehouse.errors import DataError, LakehouseError, SetupError, TransientErr
 from lakehouse.lake.lake import Lake
 
 if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
+    from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 logger = logging.getLogger(__name__)
 
@@ -84,7 +84,7 @@ class DuckDB(Engine):
             self._path.parent.mkdir(parents=True, exist_ok=True)
             self._file_lock.acquire(timeout=2)
         except Timeout:
-            logger.warning("Waiting for another run to finish with %s.", self._path.name)
+            logger.warning("Waiting for another run or step to finish with %s.", self._path.name)
             self._file_lock.acquire()
         except OSError as error:
             raise SetupError(f"The warehouse {self._path} cannot be opened: {error}") from error
@@ -182,7 +182,7 @@ class DuckDB(Engine):
             if result is None:
                 yield pa.record_batch({})
                 return
-            reader = result.to_arrow_reader(_RESULT_ROWS)
+            reader = _exact_in_arrow(result).to_arrow_reader(_RESULT_ROWS)
             try:
                 yield next(reader, pa.RecordBatch.from_pylist([], reader.schema))
                 yield from reader
@@ -296,3 +296,15 @@ class DuckDB(Engine):
             files = sum(1 for _ in spilled.glob("*"))
             shutil.rmtree(spilled, ignore_errors=True)
         return files
+
+
+def _exact_in_arrow(result: "DuckDBPyRelation") -> "DuckDBPyRelation":
+    """Arrow would get a time without its offset, and bits and huge numbers as DuckDB's inner bytes."""
+    is_lossy = [kind.id in ("time with time zone", "bit", "bignum", "uhugeint") for kind in result.types]
+    if not any(is_lossy):
+        return result
+    columns = (
+        f"#{number}{'::VARCHAR' * as_text} AS {quote(name)}"
+        for number, (name, as_text) in enumerate(zip(result.columns, is_lossy, strict=True), 1)
+    )
+    return result.project(", ".join(columns))
