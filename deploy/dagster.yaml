@@ -5,6 +5,10 @@ telemetry:
 nux:
   enabled: false
 
+instance_class: # Starts a backfill at once, and keeps few events of its early days.
+  module: lakehouse.orchestration.backfills
+  class: Instance
+
 storage:
   custom: # dagster-postgres, with connections that are kept open.
     module: lakehouse.orchestration.postgres_storage

@@ -99,6 +99,11 @@ computeLogManager:
       skipEmptyFiles: true
       uploadInterval: 30
 
+additionalInstanceConfig:
+  instance_class:
+    module: lakehouse.orchestration.backfills
+    class: Instance
+
 retention:
   enabled: true # Skipped sensor ticks go after 7 days.
 

@@ -1,10 +1,14 @@
 """Every use of a part of Dagster that is not public. Each has a test that fails when Dagster changes it."""
 
+import inspect
 import logging
+import sys
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache, cached_property, lru_cache, wraps
+from functools import cache, cached_property, wraps
 from importlib import metadata
+from threading import Event
 from typing import Any
 
 import dagster as dg
@@ -17,7 +21,16 @@ from dagster._core.events import (
     AssetObservationData,
     StepMaterializationData,
 )
+from dagster._core.execution.backfill import (
+    BULK_ACTION_TERMINAL_STATUSES,
+    BulkActionsFilter,
+    BulkActionStatus,
+)
+from dagster._core.instance.ref import InstanceRef
 from dagster._core.log_manager import LOG_RECORD_EVENT_ATTR, DagsterLogHandler
+from dagster._core.storage.dagster_run import NOT_FINISHED_STATUSES
+from dagster._core.storage.event_log.schema import SqlEventLogStorageTable as EVENTS
+from dagster._record import copy
 
 __all__ = ["LOG_RECORD_EVENT_ATTR", "CheckTarget"]
 
@@ -29,6 +42,7 @@ UNCAPTURED_OUTPUT = {
 FAILURE_PREFIX = f"{dg.Failure.__module__}.Failure: "
 
 _BUSY_SECONDS = 60
+_KEPT_SHARDS = 4
 _STATEMENT_MILLISECONDS = 600_000
 _RECYCLE_SECONDS = 60  # Shorter than the idle time after which firewalls and poolers drop a connection.
 _emit = DagsterLogHandler.emit
@@ -58,16 +72,45 @@ def data_versions(instance: dg.DagsterInstance, key: dg.AssetKey) -> dict[str, s
     return {partition: each[DATA_VERSION] for partition, each in tags.items()}
 
 
+def planned_days(instance: dg.DagsterInstance, key: dg.AssetKey) -> Collection[str]:
+    """The partitions that any run has set out to materialize."""
+    return instance.get_latest_storage_id_by_partition(key, dg.DagsterEventType.ASSET_MATERIALIZATION_PLANNED)
+
+
 def report_in_run(instance: dg.DagsterInstance, run: dg.DagsterRun, event: Any) -> None:
     """As `report_runless_asset_event`, which takes only one result ever for a check's partition."""
+    instance.report_dagster_event(_in_run(run, event), run.run_id)
+
+
+def report_together(
+    instance: dg.DagsterInstance, run: dg.DagsterRun, events: Sequence[dg.AssetMaterialization]
+) -> None:
+    """In one transaction. SQLite leaves them out of the run's own log, which would be a second copy."""
+    storage: Any = instance.event_log_storage
+    if type(storage).__name__ not in ("SqliteEventLogStorage", "PostgresEventLogStorage"):
+        for event in events:
+            report_in_run(instance, run, event)
+        return
+    entries = [
+        dg.EventLogEntry(None, logging.INFO, "", run.run_id, time.time(), None, run.job_name, event)
+        for event in (_in_run(run, each) for each in events)
+    ]
+    insert = EVENTS.insert().returning(EVENTS.c.id, sort_by_parameter_order=True)
+    with storage.index_transaction() as index:
+        numbers = index.scalars(insert, list(map(storage._event_to_row, entries))).all()
+        storage._store_asset_event_tags(index, entries, numbers)
+        newest = {event.asset_key: place for place, event in enumerate(events)}
+        for _, place in sorted(newest.items()):  # In one order, so that two runs cannot deadlock.
+            storage._store_asset_event(index, entries[place], numbers[place])
+
+
+def _in_run(run: dg.DagsterRun, event: Any) -> dg.DagsterEvent:
     kind, data = dg.DagsterEventType.ASSET_CHECK_EVALUATION, event
     if isinstance(event, dg.AssetMaterialization):
         kind, data = dg.DagsterEventType.ASSET_MATERIALIZATION, StepMaterializationData(event)
     elif isinstance(event, dg.AssetObservation):
         kind, data = dg.DagsterEventType.ASSET_OBSERVATION, AssetObservationData(event)
-    instance.report_dagster_event(
-        dg.DagsterEvent(kind.value, run.job_name, event_specific_data=data), run.run_id
-    )
+    return dg.DagsterEvent(kind.value, run.job_name, event_specific_data=data)
 
 
 def report_planned(
@@ -77,6 +120,52 @@ def report_planned(
     instance.report_dagster_event(
         dg.DagsterEvent(kind.value, run.job_name, event_specific_data=data), run.run_id
     )
+
+
+class CustomInstance(dg.DagsterInstance):
+    """With what Dagster asks of an `instance_class`."""
+
+    config_schema: Any = staticmethod(dict)
+    config_defaults = staticmethod(InstanceRef.config_defaults)
+
+
+def narrow_planned_days(
+    instance: dg.DagsterInstance, step_tag: str, narrow: Callable[[Mapping[str, str]], dict[str, str]]
+) -> None:
+    """A new run gets an event for each day of each asset and check. For steps with the tag, `narrow` changes
+    the run's tags from which those days are taken."""
+    runs: Any = instance.run_domain
+    log = runs._log_asset_planned_events
+
+    def log_fewer(run: dg.DagsterRun, plan: Any, graph: Any) -> None:
+        tagged = [step for step in plan.steps if step_tag in (step.tags or {})]
+        if tagged and (changes := narrow(run.tags)):
+            narrowed = copy(run, tags={**run.tags, **changes}, partitions_subset=None)
+            log(narrowed, plan._replace(steps=tagged), graph)
+            plan = plan._replace(steps=[step for step in plan.steps if step not in tagged])
+        log(run, plan, graph)
+
+    runs._log_asset_planned_events = log_fewer
+
+
+def replace_backfill_pause(pause: Callable[[dg.DagsterInstance, Event], Any]) -> None:
+    """In the daemon's process, backfills are looked at whenever the `wait` of what `pause` makes returns."""
+    if daemon := sys.modules.get("dagster._daemon.daemon"):
+        loop = inspect.unwrap(daemon.BackfillDaemon.core_loop)
+
+        @wraps(loop)
+        def core_loop(self: Any, workspace: Any, shutdown: Event) -> Any:
+            return loop(self, workspace, pause(workspace.instance, shutdown))
+
+        daemon.BackfillDaemon.core_loop = core_loop
+
+
+def backfill_progress(instance: dg.DagsterInstance) -> tuple[dict[str, Any], set[str]]:
+    """The status of each unfinished backfill and, if there is one, the ids of the unfinished runs."""
+    unfinished = [each for each in BulkActionStatus if each not in BULK_ACTION_TERMINAL_STATUSES]
+    backfills = instance.get_backfills(BulkActionsFilter(statuses=unfinished))
+    runs = instance.get_run_ids(dg.RunsFilter(statuses=NOT_FINISHED_STATUSES)) if backfills else ()
+    return {each.backfill_id: each.status for each in backfills}, set(runs)
 
 
 def delete_output(instance: dg.DagsterInstance, run_id: str) -> None:
@@ -135,7 +224,7 @@ def dbt_resource() -> Any:
 
 
 def keep_connections(holder: Any) -> None:
-    """Dagster connects to its event log anew for each statement, which costs more than a small day's load.
+    """Dagster connects to its database anew for each statement, which costs more than a small day's load.
 
     `holder` is an instance, or its storage.
     """
@@ -144,19 +233,31 @@ def keep_connections(holder: Any) -> None:
         return
     storage.keeps_connections = True
     if type(storage).__name__ == "PostgresEventLogStorage":
-        storage.optimize_for_webserver(_STATEMENT_MILLISECONDS, _RECYCLE_SECONDS, max_overflow=10)
-        storage._engine.pool._pre_ping = True  # A kept connection may have outlived a restart of the server.
+        for each in (storage, holder.run_storage):
+            if type(each).__name__.startswith("Postgres"):
+                each.optimize_for_webserver(_STATEMENT_MILLISECONDS, _RECYCLE_SECONDS, max_overflow=-1)
+                each._engine.pool._pre_ping = True  # A connection may have outlived a restart of the server.
         storage.has_table = cache(storage.has_table)
     elif type(storage).__name__ == "SqliteEventLogStorage":
-        storage._connect = _kept_sqlite_connections(storage)
+        _keep_sqlite_connections(storage)
         storage.has_table = cache(storage.has_table)
+        is_migrated = storage.has_asset_key_index_cols()  # Dagster would ask again for each event.
+        storage._has_asset_key_index_cols_on_connection = lambda _: is_migrated
 
 
-def _kept_sqlite_connections(storage: Any) -> Any:
-    connect_anew = storage._connect
+def _keep_sqlite_connections(storage: Any) -> None:
+    connect_anew, dispose = storage._connect, storage.dispose
+    engines: dict[str, sa.Engine] = {}
 
-    @lru_cache(maxsize=4)
-    def engine(shard: str) -> sa.Engine:
+    def close() -> None:
+        """The last connection to a shard removes its write-ahead log, which is megabytes long."""
+        for shard in list(engines):
+            if kept := engines.pop(shard, None):
+                kept.dispose()
+
+    def new_engine(shard: str) -> sa.Engine:
+        if len(engines) >= _KEPT_SHARDS:
+            close()
         with connect_anew(shard):  # It creates the shard's tables.
             kept = sa.create_engine(
                 storage.conn_string_for_shard(shard), connect_args={"timeout": _BUSY_SECONDS}
@@ -165,11 +266,16 @@ def _kept_sqlite_connections(storage: Any) -> Any:
         sa.event.listen(
             kept, "connect", lambda connection, _: connection.execute("PRAGMA synchronous = NORMAL")
         )
+        engines[shard] = kept
         return kept
 
     @contextmanager
     def connect(shard: str) -> Iterator[sa.Connection]:
-        with engine(shard).begin() as connection:
+        with (engines.get(shard) or new_engine(shard)).begin() as connection:
             yield connection
 
-    return connect
+    def dispose_all() -> None:
+        close()
+        dispose()
+
+    storage._connect, storage.dispose = connect, dispose_all

@@ -41,6 +41,15 @@ def materialization(outcome: Passed, lake: Lake) -> dg.AssetMaterialization:
     )
 
 
+def brief_materialization(outcome: Passed) -> dg.AssetMaterialization:
+    return dg.AssetMaterialization(
+        asset_key(LAYERS[type(outcome)], outcome.table),
+        partition=outcome.manifest.ds.isoformat(),
+        metadata={"dagster/partition_row_count": outcome.manifest.rows},
+        tags={DATA_VERSION: outcome.manifest.version},
+    )
+
+
 def failure_observation(table: Table[Any], layer: Layer, failed: Failed, lake: Lake) -> dg.AssetObservation:
     """The UI lays it over the day's last materialization, which describes an earlier revision."""
     where = f"{table} --date {failed.day}"

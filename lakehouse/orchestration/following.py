@@ -8,6 +8,7 @@ import dagster as dg
 
 from lakehouse.config.project import Project
 from lakehouse.hiding import without_values
+from lakehouse.orchestration.dead_runs import fail_dead_runs
 from lakehouse.orchestration.maintenance import build_op
 from lakehouse.orchestration.naming import dagster_name, project_sensor
 from lakehouse.orchestration.requests import is_running
@@ -50,6 +51,7 @@ def build_following(project: Project) -> list[dg.SensorDefinition]:
     @project_sensor(project, "keep_following", 5, job)
     def keep_following(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         """Starts the job that follows sources whenever it is not running."""
+        fail_dead_runs(context.instance)
         return dg.SkipReason("It is running.") if is_running(context.instance, name, ()) else dg.RunRequest()
 
     return [keep_following]

@@ -13,6 +13,7 @@ from lakehouse.errors import UsageError
 
 # Where the project's dagster.yaml sends a plain `dagster dev`, whose own home is a temporary folder.
 _EMBEDDED_STORAGE = {"sqlite": {"base_dir": ".lakehouse/dagster"}}
+_INSTANCE_CLASS = {"module": "lakehouse.orchestration.backfills", "class": "Instance"}
 _POSTGRES_STORAGE = {"module": "lakehouse.orchestration.postgres_storage", "class": "PostgresStorage"}
 
 
@@ -27,7 +28,7 @@ def dagster_home(project: Project) -> Path:
             "Rename the folder, or set DAGSTER_HOME."
         )
     written = project.folder / "dagster.yaml"
-    settings: dict[str, Any] = {"telemetry": {"enabled": False}}
+    settings: dict[str, Any] = {"telemetry": {"enabled": False}, "instance_class": _INSTANCE_CLASS}
     settings |= (yaml.safe_load(written.read_bytes()) or {}) if written.exists() else {}
     if settings.get("storage") == _EMBEDDED_STORAGE:
         del settings["storage"]

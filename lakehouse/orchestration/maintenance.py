@@ -8,6 +8,7 @@ import dagster as dg
 
 from lakehouse.config import days
 from lakehouse.config.project import Project
+from lakehouse.core.interpreter import tuned_for_bulk_work
 from lakehouse.lake.lake import open_lake
 from lakehouse.orchestration.dead_runs import mark_process
 from lakehouse.orchestration.faults import RETRY_POLICY, reported_safely
@@ -55,7 +56,8 @@ def build_op(
     @dg.op(name=name, out=dg.Out(dg.Nothing), retry_policy=RETRY_POLICY)
     def step(context: dg.OpExecutionContext) -> Iterator[Any]:
         mark_process(context)
-        yield from reported_safely(work(context.run.run_id), project, subject)
+        with tuned_for_bulk_work():
+            yield from reported_safely(work(context.run.run_id), project, subject)
 
     return step
 

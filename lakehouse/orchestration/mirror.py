@@ -22,6 +22,7 @@ from lakehouse.hiding import without_values
 from lakehouse.lake.lake import Lake, open_lake
 from lakehouse.lake.manifest import fingerprint
 from lakehouse.orchestration import compat
+from lakehouse.orchestration.backfills import DETAILED_DAYS
 from lakehouse.orchestration.deadline import call_with_timeout
 from lakehouse.orchestration.events import LAYERS, Passed
 from lakehouse.orchestration.locks import shared_lock
@@ -74,12 +75,10 @@ def mirror(project: Project, instance: dg.DagsterInstance, seconds: float = inf)
     compat.keep_connections(instance)
     run = cache(partial(_new_run, project, instance))
 
-    def report(status: dg.DagsterRunStatus, events: Iterable[Event], is_planned: bool = False) -> None:
+    def report(reporter: Reporter, status: dg.DagsterRunStatus, events: Iterable[Event]) -> None:
         nonlocal reported
         for event in events:
-            if is_planned and not isinstance(event, dg.AssetCheckEvaluation):
-                compat.report_planned(instance, run(status), event.asset_key, event.partition)
-            compat.report_in_run(instance, run(status), event)
+            reporter.store(run(status), event)
             reported += 1
 
     with shared_lock("mirror", project, instance):
@@ -128,7 +127,9 @@ def _pending_tables(
     }
     unread = range(last.get("sequence", 0) + 1, current.sequence + 1)
     is_continued = last.get("sequence", inf) <= current.sequence and len(unread) <= _MOST_ENTRIES
-    runs = [*(log.entries(unread) if is_continued else ()), *current.running.values()]
+    # A run of one day is looked at when it starts and ends. A follower's would otherwise fill the instance.
+    long = [run for run in current.running.values() if len(run.days) != 1]
+    runs = [*(log.entries(unread) if is_continued else ()), *long]
     # Also this instance's runs, which may have repaired days beyond their own.
     named = {name for run in runs for name in run.tables}
     if is_continued and last["look"] == place["look"] and len(instance.get_asset_keys()) >= last["assets"]:
@@ -145,9 +146,9 @@ def _mirror_table(
     deadline: float,
 ) -> bool:
     """Returns whether the instance is now up to date."""
-    shown, reporter = _read_shown(table, instance), Reporter(instance, [table], lake)
+    shown = _read_shown(table, instance)
 
-    def look(seconds: float) -> tuple[list[_Day], Checked | None] | LakehouseError:
+    def look(seconds: float) -> tuple[list[_Day], date, Checked | None] | LakehouseError:
         try:
             return _unreported(table, lake, shown, time.monotonic() + seconds)
         except LakehouseError as error:  # It must not hold back the other tables. Their runs report it.
@@ -161,25 +162,22 @@ def _mirror_table(
         )
     if found is None or isinstance(found, LakehouseError):
         return found is not None and not is_retryable(found)
-    days, freshness = found
+    days, detailed_from, freshness = found
+    reporter = Reporter(instance, [table], lake, detailed_from)
     try:
         for day in days:
-            # The UI shows a day as failed while the last run that planned it is a failed one.
-            for outcome in day.unreported:
-                place = LAYERS[type(outcome)], day.state.day.isoformat()
-                report(_SUCCESS, reporter.events(outcome), place in shown.red or place in shown.versions)
-            for checked in day.checks:
-                report(_SUCCESS, reporter.events(checked))
+            for outcome in (*day.unreported, *day.checks):
+                report(reporter, _SUCCESS, reporter.events(outcome))
             if layer := day.new_failure:
                 failed = Failed(str(table), day.state.day, day.state.error or "")
-                report(_FAILURE, reporter.failure_events(table, failed, layer), is_planned=True)
+                report(reporter, _FAILURE, reporter.failure_events(table, failed, layer))
             if time.monotonic() > deadline:
                 return False
         if freshness:
             signature = freshness_signature(freshness)
             # Its result shows only while it points at the table's newest materialization.
             if days or shown.signatures.get(signature_key(None, Layer.WAREHOUSE), signature) != signature:
-                report(_SUCCESS, reporter.events(freshness))
+                report(reporter, _SUCCESS, reporter.events(freshness))
     finally:
         reporter.save()
     return freshness is not None
@@ -201,23 +199,28 @@ def _read_shown(table: Table[Any], instance: dg.DagsterInstance) -> _Shown:
 
 def _unreported(
     table: Table[Any], lake: Lake, shown: _Shown, deadline: float
-) -> tuple[list[_Day], Checked | None]:
-    """Oldest first, so that an asset's latest event is of its latest day. Freshness comes with the last."""
+) -> tuple[list[_Day], date, Checked | None]:
+    """The days, the first that is reported in detail, and the table's freshness if no day is left over.
+
+    Oldest first, so that an asset's latest event is of its latest day.
+    """
     days: list[_Day] = []
     with open_warehouse(table.source.project, lake) as warehouse:
         cross_checks, duplicates = CrossDayChecks(lake, warehouse), LoggedDuplicates(lake)
-        for state in day_states(table, lake, warehouse, with_values=False):
-            day = _compare(table, state, shown, duplicates)
-            if day.unreported or day.new_failure:
-                if days and time.monotonic() > deadline:
-                    return days, None
-                if state.clean and (whole := lake.clean(table, state.day).manifest):
-                    day = _compare(table, replace(state, clean=whole), shown, duplicates)
-                layers = [LAYERS[type(each)] for each in day.unreported]
-                layers += [Layer.CLEAN] if day.new_failure is Layer.CLEAN else []
-                day.checks = list(_checks(table, day.state, layers, cross_checks, duplicates))
-                days.append(day)
-        return days, Checked(table, Layer.WAREHOUSE, None, cross_checks.freshness(table))
+        states = day_states(table, lake, warehouse, with_values=False)
+        compared = (_compare(table, state, shown, duplicates) for state in states)
+        news = [day for day in compared if day.unreported or day.new_failure]
+        detailed_from = min((day.state.day for day in news[-DETAILED_DAYS:]), default=date.min)
+        for day in news:
+            if days and time.monotonic() > deadline:
+                return days, detailed_from, None
+            if day.state.clean and (whole := lake.clean(table, day.state.day).manifest):
+                day = _compare(table, replace(day.state, clean=whole), shown, duplicates)
+            layers = [LAYERS[type(each)] for each in day.unreported]
+            layers += [Layer.CLEAN] if day.new_failure is Layer.CLEAN else []
+            day.checks = list(_checks(table, day.state, layers, cross_checks, duplicates))
+            days.append(day)
+        return days, detailed_from, Checked(table, Layer.WAREHOUSE, None, cross_checks.freshness(table))
 
 
 def _compare(table: Table[Any], state: DayState, shown: _Shown, duplicates: LoggedDuplicates) -> _Day:

@@ -4,6 +4,7 @@ A short signature of each reported state is saved in the instance, so that the m
 """
 
 import json
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from datetime import date
@@ -18,7 +19,13 @@ from lakehouse.lake.lake import Lake
 from lakehouse.lake.manifest import fingerprint
 from lakehouse.orchestration import compat
 from lakehouse.orchestration.checks import check_target, evaluation, not_judged
-from lakehouse.orchestration.events import LAYERS, Passed, failure_observation, materialization
+from lakehouse.orchestration.events import (
+    LAYERS,
+    Passed,
+    brief_materialization,
+    failure_observation,
+    materialization,
+)
 from lakehouse.orchestration.naming import asset_key
 from lakehouse.pipeline.outcomes import Checked, Cleaned, Extracted, Failed, Layer, Loaded, Outcome
 from lakehouse.transform.quality.built_in import result
@@ -26,6 +33,7 @@ from lakehouse.transform.quality.check_names import check_names
 
 Event = dg.AssetMaterialization | dg.AssetObservation | dg.AssetCheckEvaluation
 _LAST = "last"
+_GATHERING_SECONDS = 1
 
 
 class LoggedDuplicates:
@@ -51,14 +59,27 @@ class LoggedDuplicates:
 
 
 class Reporter:
-    """Makes the events for tables of one source. The caller stores each before it asks for the next."""
+    """Makes the events for tables of one source. The caller stores each before it asks for the next.
 
-    def __init__(self, instance: dg.DagsterInstance, tables: Collection[Table[Any]], lake: Lake) -> None:
+    A day before `detailed_from` gets its counts, the checks that its table declares, and whatever is amiss.
+    """
+
+    def __init__(
+        self,
+        instance: dg.DagsterInstance,
+        tables: Collection[Table[Any]],
+        lake: Lake,
+        detailed_from: date = date.min,
+    ) -> None:
+        self._detailed_from = detailed_from
+        self._planned = cache(partial(compat.planned_days, instance))
         self._instance = instance
         self._tables = tables
         self._lake = lake
         self._duplicates = LoggedDuplicates(lake)
-        self._target = cache(partial(check_target, instance))
+        self._target = cache(self._stored_target)
+        self._gathered: list[tuple[dg.DagsterRun, dg.AssetMaterialization]] = []
+        self._flushed_at = time.monotonic()
         self._passed: dict[tuple[Table[Any], date], Layer] = {}
         self._judged: set[tuple[dg.AssetCheckKey, date | None]] = set()
         self._reported: dict[Table[Any], dict[str, str]] = defaultdict(dict)
@@ -66,7 +87,11 @@ class Reporter:
     def events(self, outcome: Outcome) -> Iterator[Event]:
         if isinstance(outcome, Extracted | Cleaned | Loaded):
             self._passed[outcome.table, outcome.manifest.ds] = LAYERS[type(outcome)]
-            yield materialization(outcome, self._lake)
+            is_amiss = isinstance(outcome, Cleaned) and (
+                outcome.manifest.rejected or outcome.manifest.warnings
+            )
+            is_brief = outcome.manifest.ds < self._detailed_from and not is_amiss
+            yield brief_materialization(outcome) if is_brief else materialization(outcome, self._lake)
             self._remember(
                 outcome.table, outcome.manifest.ds, LAYERS[type(outcome)], state_signature(outcome)
             )
@@ -90,11 +115,36 @@ class Reporter:
                 self._remember(outcome.table, None, Layer.WAREHOUSE, freshness_signature(outcome))
             key = asset_key(outcome.layer, outcome.table)
             self._judged.add((dg.AssetCheckKey(key, outcome.result.name), outcome.day))
-            yield evaluation(outcome, self._target(key, outcome.day))
+            if not (outcome.day and outcome.day < self._detailed_from and _is_routine(outcome)):
+                yield evaluation(outcome, self._target(key, outcome.day))
         elif isinstance(outcome, Failed):
             for table in self._tables:
                 if outcome.subject in (str(table), table.source.name):
                     yield from self.failure_events(table, outcome, self._failed_layer(table, outcome.day))
+
+    def is_early(self, event: Event) -> bool:
+        return bool(event.partition) and str(event.partition) < self._detailed_from.isoformat()
+
+    def store(self, run: dg.DagsterRun, event: Event) -> None:
+        """In a run that has not planned it. Early days' materializations are gathered for a second."""
+        # The UI shows a day as failed while the last run that planned it is a failed one.
+        if isinstance(event, dg.AssetObservation):
+            self.flush()
+            compat.report_planned(self._instance, run, event.asset_key, event.partition)
+        elif isinstance(event, dg.AssetMaterialization) and event.partition in self._planned(event.asset_key):
+            compat.report_planned(self._instance, run, event.asset_key, event.partition)
+        if isinstance(event, dg.AssetMaterialization) and self.is_early(event):
+            self._gathered.append((run, event))
+            if time.monotonic() > self._flushed_at + _GATHERING_SECONDS:
+                self.flush()
+        else:
+            self.flush()
+            compat.report_in_run(self._instance, run, event)
+
+    def flush(self) -> None:
+        gathered, self._gathered, self._flushed_at = self._gathered, [], time.monotonic()
+        if gathered:
+            compat.report_together(self._instance, gathered[0][0], [event for _, event in gathered])
 
     def without_repeats(self, outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
         """Leaves out the tables that have ended just as they did the last time that this was called."""
@@ -141,10 +191,15 @@ class Reporter:
                         table, Failed(str(table), failed.day, cause), Layer.WAREHOUSE
                     )
 
+    def _stored_target(self, key: dg.AssetKey, day: date | None) -> compat.CheckTarget | None:
+        self.flush()
+        return check_target(self._instance, key, day)
+
     def _remember(self, table: Table[Any], day: date | None, layer: Layer, signature: str) -> None:
         self._reported[table][signature_key(day, layer)] = signature
 
     def save(self) -> None:
+        self.flush()
         known = read_signatures(self._instance, self._reported)
         changed = {table: known[table] | reported for table, reported in self._reported.items()}
         values = {
@@ -158,6 +213,12 @@ class Reporter:
         if passed := self._passed.get((table, day)):
             return Layer.CLEAN if passed is Layer.RAW else Layer.WAREHOUSE
         return Layer.CLEAN if self._lake.failure(table, day).manifest else Layer.RAW
+
+
+def _is_routine(checked: Checked) -> bool:
+    """A built-in check that has found no fault. Others may block, so automation reads their results."""
+    declared = [check.name for check in checked.table.checks]
+    return checked.result.outcome in ("passed", "waiting") and checked.result.name not in declared
 
 
 def layers_from(first: Layer) -> list[Layer]:

@@ -1,10 +1,10 @@
 """A source's raw, clean and warehouse assets: one step, so that its tables load in one transaction."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 from pydantic import Field
@@ -16,6 +16,7 @@ from lakehouse.errors import RETRY_DELAYS, UsageError
 from lakehouse.hiding import without_values
 from lakehouse.lake.lake import Lake, open_lake
 from lakehouse.orchestration import compat
+from lakehouse.orchestration.backfills import SOURCE_STEP_TAG, Instance, first_detailed_day
 from lakehouse.orchestration.checks import check_specs
 from lakehouse.orchestration.dead_runs import mark_process
 from lakehouse.orchestration.failed_days import days_failure
@@ -24,6 +25,9 @@ from lakehouse.orchestration.naming import asset_key, daily_partitions, portal_l
 from lakehouse.orchestration.requests import DAYS_A_RUN
 from lakehouse.pipeline.outcomes import Cleaned, Failed, Layer, Warned
 from lakehouse.pipeline.work import consecutive
+
+if TYPE_CHECKING:
+    from lakehouse.orchestration.reporting import Reporter
 
 Layers = dict[Table[Any], set[Layer]]
 
@@ -51,6 +55,7 @@ def build_source_assets(source: Source[Any]) -> dg.AssetsDefinition:
         pool=source_name(source),
         retry_policy=RETRY_POLICY,
         can_subset=True,
+        op_tags={SOURCE_STEP_TAG: source.name},
     )
     def assets(context: dg.AssetExecutionContext, config: SourceRunConfig) -> Iterator[Any]:
         yield from reported_safely(_materialize(source, context, config), source.project, source.name)
@@ -99,10 +104,15 @@ def _materialize(
         lake = open_lake(source.project)
         has_days = context.has_partition_key or context.has_partition_key_range
         days = [date.fromisoformat(day) for day in context.partition_keys] if has_days else None
-        reporter, failures = Reporter(context.instance, layers, lake), []
+        # Another class of instance has planned every day's checks, and would show them as skipped.
+        is_brief = context.selected_asset_keys and isinstance(context.instance, Instance)
+        detailed_from = first_detailed_day(max(days)) if days and is_brief else date.min
+        reporter, failures = Reporter(context.instance, layers, lake, detailed_from), []
         # A step's outputs stand for all its days at once, so only a run of one day has them.
         outputs = {(key, str(days[0])) for key in chosen} if days and len(days) == 1 else set()
-        with closing(_outcomes(source, layers, days, lake, context, config)) as outcomes:
+        with ExitStack() as stack:
+            stack.callback(reporter.flush)
+            outcomes = stack.enter_context(closing(_outcomes(source, layers, days, lake, context, config)))
             for outcome in reporter.without_repeats(outcomes) if config.only_changes else outcomes:
                 if isinstance(outcome, Failed):
                     table = source.tables.get(outcome.subject.partition(".")[2])
@@ -116,8 +126,8 @@ def _materialize(
                 elif isinstance(outcome, Cleaned):
                     for warning in day_warnings(outcome):
                         context.log.warning(f"{outcome.table} {outcome.manifest.ds}: {warning}")
-                yield from _selected(reporter.events(outcome), context, config, outputs)
-        yield from _selected(reporter.held_back(failures), context, config, outputs)
+                yield from _selected(reporter.events(outcome), reporter, context, config, outputs)
+        yield from _selected(reporter.held_back(failures), reporter, context, config, outputs)
         reporter.save()
     if failures:
         raise days_failure(failures)
@@ -191,11 +201,14 @@ def _unready_days(layers: Layers, days: list[date], lake: Lake) -> Iterator[Fail
 
 def _selected(
     events: Iterator[Any],
+    reporter: "Reporter",
     context: dg.AssetExecutionContext,
     config: SourceRunConfig,
     outputs: set[tuple[dg.AssetKey, str]],
 ) -> Iterator[Any]:
     for event in events:
+        if not reporter.is_early(event):
+            reporter.flush()
         if isinstance(event, dg.AssetCheckEvaluation):
             # Such a run selects no check, since Dagster would write an event for each before it starts.
             is_wanted = config.only_changes and event.asset_key in context.selected_asset_keys
@@ -204,6 +217,8 @@ def _selected(
             )
         elif event.asset_key not in context.selected_asset_keys:
             continue
+        elif reporter.is_early(event):
+            reporter.store(context.run, event)
         elif isinstance(event, dg.AssetMaterialization) and (event.asset_key, event.partition) in outputs:
             outputs.remove((event.asset_key, str(event.partition)))
             version = dg.DataVersion((event.tags or {})[compat.DATA_VERSION])

@@ -110,6 +110,7 @@ def test_the_helm_values_agree_with_the_production_instance():
     assert in_snake_case(VALUES["dagsterDaemon"]["runRetries"]) == instance["run_retries"]
     assert in_snake_case(VALUES["dagsterDaemon"]["runMonitoring"]) == instance["run_monitoring"]
     assert in_snake_case(VALUES["concurrency"]["pools"]) == instance["concurrency"]["pools"]
+    assert VALUES["additionalInstanceConfig"]["instance_class"] == instance["instance_class"]
 
 
 def test_without_celery_the_launcher_gives_the_install_command():

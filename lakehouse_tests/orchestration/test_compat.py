@@ -3,13 +3,17 @@
 import logging
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import dagster as dg
 import pytest
 import sqlalchemy as sa
+from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
+from dagster._daemon.daemon import BackfillDaemon
 from dagster_dbt import DbtCliResource
 
 from lakehouse.orchestration import compat
+from lakehouse.orchestration.backfills import Instance
 from lakehouse.orchestration.checks import check_target
 
 KEY, DAYS = dg.AssetKey("a"), dg.StaticPartitionsDefinition(["x", "y"])
@@ -64,6 +68,64 @@ def test_the_storage(instance):
     compat.report_planned(instance, failed, KEY, "x")
     statuses = instance.get_status_by_partition(KEY, ["x", "y"], DAYS)
     assert [each.name for each in statuses.values()] == ["FAILED", "MATERIALIZED"]
+
+
+def test_materializations_are_stored_together(instance):
+    run = instance.create_run_for_job(dg.GraphDefinition("empty").to_job())
+    days = [("x", "old"), ("y", "other"), ("x", "new")]
+    events = [
+        dg.AssetMaterialization(KEY, partition=day, tags={compat.DATA_VERSION: tag}) for day, tag in days
+    ]
+    compat.report_planned(instance, run, KEY, "y")
+    compat.report_together(instance, run, events)
+
+    assert compat.data_versions(instance, KEY) == {"x": "new", "y": "other"}
+    assert list(compat.planned_days(instance, KEY)) == ["y"]
+    records = instance.fetch_materializations(KEY, limit=9, ascending=True).records
+    assert [(each.run_id, each.asset_materialization) for each in records] == [
+        (run.run_id, each) for each in events
+    ]
+    assert instance.get_asset_records([KEY])[0].asset_entry.last_materialization_record == records[-1]
+
+
+def test_only_the_tagged_step_plans_fewer_days(tmp_path):
+    options = {"partitions_def": DAYS, "backfill_policy": dg.BackfillPolicy.single_run()}
+    assets = [
+        dg.asset(name=name, op_tags=tags, **options)(lambda: None)
+        for name, tags in (("a", {"ours": "yes"}), ("b", {}))
+    ]
+    start, end = (f"dagster/asset_partition_range_{each}" for each in ("start", "end"))
+    with dg.DagsterInstance.local_temp(str(tmp_path)) as instance:
+        compat.narrow_planned_days(instance, "ours", lambda tags: {start: tags[end]})
+        job = dg.Definitions(assets).resolve_implicit_global_asset_job_def()
+        run = instance.create_run_for_job(job, tags={start: "x", end: "y"})
+        planned = [sorted(compat.planned_days(instance, each.key)) for each in assets]
+        assert (planned, instance.get_run_by_id(run.run_id).tags[start]) == ([["y"], ["x", "y"]], "x")
+
+
+def test_the_backfill_daemon_waits_only_until_it_has_something_to_do(tmp_path, monkeypatch):
+    def wait(_):
+        waits.append(len(looks))
+        if len(waits) == 3:
+            selection = {"asset_selection": [KEY], "serialized_asset_backfill_data": "{}"}
+            instance.add_backfill(
+                PartitionBackfill("b", BulkActionStatus.REQUESTED, False, {}, 1.0, **selection)
+            )
+        if len(waits) == 5:
+            instance.create_run_for_job(dg.GraphDefinition("empty").to_job())
+        return False
+
+    waits, looks = [], []
+    monkeypatch.setattr(BackfillDaemon, "core_loop", BackfillDaemon.core_loop)
+    monkeypatch.setattr(
+        "dagster._daemon.backfill.execute_backfill_iteration", lambda *_, **__: [looks.append(1)]
+    )
+    named = {"instance_class": {"module": Instance.__module__, "class": "Instance"}}
+    with dg.DagsterInstance.local_temp(str(tmp_path), named) as instance, BackfillDaemon({}) as daemon:
+        loop = daemon.core_loop(SimpleNamespace(instance=instance), SimpleNamespace(wait=wait))
+        while len(looks) < 3:
+            next(loop)
+    assert waits == [1, 1, 1, 2, 2]
 
 
 def test_captured_output(tmp_path):
