@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -15,6 +16,7 @@ from lakehouse.lake.manifest import fingerprint
 from lakehouse.sources.checksums import BUCKET_BITS, SUMS, Buckets, Checksums, signed
 from lakehouse.sources.sql.columns import SourceColumn
 from lakehouse.sources.sql.database import Condition, Database
+from lakehouse.sources.sql.postgres_columns import quoted
 from lakehouse.transform.shape_rules import ShapeRules
 
 if TYPE_CHECKING:
@@ -147,31 +149,26 @@ class PostgresChecksums(SqlChecksums):
             functions = functions | self._SHORTCUTS
         hashes = []
         for column in columns:
-            seed, if_null = (_number(int(fingerprint(column.name, each)[:15], 16)) for each in range(2))
+            value, (seed, if_null) = quoted(column.name), _seeds(column.name)
             name = functions.get(column.base_type)
-            hashed = sa.Function(name, sa.column(column.name), seed) if name else self._hash(column, seed)
-            hashes.append(sa.func.coalesce(hashed, if_null))
-        return sa.func.hashint8(_balanced(hashes, "#"))
+            hashed = f"{name}({value}, {seed})" if name else self._hash(column.base_type, value, seed)
+            hashes.append(f"coalesce({hashed}, {if_null})")
+        return sa.literal_column(f"hashint8({_balanced(hashes, '#')})", sa.Integer)
 
-    def _hash(self, column: SourceColumn, seed: Expression) -> Expression:
-        value: Expression = sa.column(column.name)
-        match column.base_type:
+    def _hash(self, base_type: str, value: str, seed: int) -> str:
+        match base_type:
             case "boolean":
-                return sa.func.hashint4extended(sa.cast(value, sa.Integer), seed)
-            case "date":
-                first, last = sa.text("date '4713-01-01 BC'"), sa.text("date '5874897-01-01'")
-                bounded = sa.func.least(sa.func.greatest(value, first), last)
-                days = bounded.op("-")(sa.literal_column("date '2000-01-01'"))  # It refuses `infinity`.
-                return sa.case((value.is_not(None), sa.func.hashint4extended(days, seed)))
+                return f"hashint4extended({value}::integer, {seed})"
+            case "date":  # Subtraction refuses `infinity`.
+                bounded = f"least(greatest({value}, date '4713-01-01 BC'), date '5874897-01-01')"
+                hashed = f"hashint4extended({bounded} - date '2000-01-01', {seed})"
+                return f"case when {value} is not null then {hashed} end"
             case "timestamp with time zone":
-                return sa.func.timestamp_hash_extended(
-                    sa.func.timezone(sa.literal_column("interval '0'"), value), seed
-                )
+                return f"timestamp_hash_extended(timezone(interval '0', {value}), {seed})"
             case "numeric":  # Its hash leaves out the sign.
-                sign = sa.func.numeric_cmp(value, _number(0)).op("<<")(_number(8))
-                return sa.func.hash_numeric_extended(value, seed + sign)
+                return f"hash_numeric_extended({value}, {seed} + (numeric_cmp({value}, 0) << 8))"
         # A column's own collation may take different texts for equal.
-        return sa.func.hashtextextended(sa.cast(value, sa.Text).collate("C"), seed)
+        return f'hashtextextended({value}::text collate "C", {seed})'
 
     def prepare_sums(self, database: Database) -> None:
         """The planner expects a group for each row, and so would sort them all, in one process."""
@@ -207,9 +204,7 @@ def checksums_for(
     dialect = database.connection.dialect
     if dialect.name in ("mysql", "mariadb"):
         return MySQLChecksums(table, columns, key, reading)
-    # Other databases speak Postgres's protocol too.
-    has_hashes = sa.text("select count(*) from pg_proc where proname = 'hash_numeric_extended'")
-    if dialect.name == "postgresql" and database.connection.execute(has_hashes).scalar():
+    if database.has_hash_functions:
         return PostgresChecksums(table, columns, key, reading)
     return None
 
@@ -218,9 +213,14 @@ def _number(value: int) -> Expression:
     return sa.literal_column(f"({int(value)})" if value < 0 else str(int(value)))
 
 
-def _balanced(values: Sequence[Expression], operator: str) -> Expression:
-    """A chain of a wide table's columns would be too deep to compile."""
+@lru_cache(4096)
+def _seeds(column: str) -> list[int]:
+    return [int(fingerprint(column, each)[:15], 16) for each in range(2)]
+
+
+def _balanced(values: Sequence[str], operator: str) -> str:
+    """A chain of a wide table's columns would be too deep for the server."""
     if len(values) == 1:
         return values[0]
     half = len(values) // 2
-    return _balanced(values[:half], operator).op(operator)(_balanced(values[half:], operator))
+    return f"({_balanced(values[:half], operator)} {operator} {_balanced(values[half:], operator)})"

@@ -64,6 +64,12 @@ class Database:
             self._connection = self._engine.connect()
         return self._connection
 
+    @cached_property
+    def has_hash_functions(self) -> bool:
+        """Postgres's own. Other databases speak its protocol too."""
+        query = sa.text("select count(*) from pg_proc where proname = 'hash_numeric_extended'")
+        return self.connection.dialect.name == "postgresql" and bool(self.connection.scalar(query))
+
     def begin(self) -> None:
         """Starts a snapshot, unless one is under way."""
         if not self._in_transaction:

@@ -10,6 +10,7 @@ import psycopg
 import pyarrow as pa
 import sqlalchemy as sa
 from adbc_driver_postgresql import StatementOptions, dbapi
+from psycopg import sql
 from sqlalchemy.dialects.postgresql.base import PGDialect
 
 from lakehouse.core.streams import BATCH_BYTES
@@ -30,9 +31,14 @@ _REFUSAL = re.compile(r"authentication failed|does not exist|pg_hba|no password|
 _SHOWS_ALL_ROWS = """
 select bool_or(polpermissive and is_true) and bool_and(polpermissive or is_true)
 from pg_policy, coalesce(pg_get_expr(polqual, polrelid) = 'true', not polpermissive) as is_true
-where polrelid = to_regclass(:table) and polcmd in ('r', '*') and exists (
+where polrelid = to_regclass({table}) and polcmd in ('r', '*') and exists (
     select from unnest(polroles) as role where case role when 0 then true else pg_has_role(role, 'usage') end
 )
+"""
+_IS_TABLE = """
+select 1 from pg_class join pg_namespace on pg_namespace.oid = relnamespace
+where relname = %(name)s::text and relkind = 'r' and nspname <> 'pg_catalog'
+    and coalesce(nspname = %(schema)s::text, pg_table_is_visible(pg_class.oid))
 """
 
 
@@ -54,6 +60,8 @@ class Postgres(Database):
     driver_errors = (sa.exc.SQLAlchemyError, psycopg.Error, dbapi.Error, pa.ArrowException, OSError)
     change_log = "lakehouse.sources.sql.pgoutput.log:PostgresLog"
     _copier: dbapi.Connection | None = None
+    _secured: tuple[Relation, bool] | None = None
+    """What the snapshot's `row_security` was last set for."""
 
     def engine_options(self) -> dict[str, Any]:
         return {"isolation_level": "AUTOCOMMIT", "creator": lambda: psycopg.connect(self._conninfo())}
@@ -100,7 +108,13 @@ class Postgres(Database):
         settings |= {"extra_float_digits": "1", "bytea_output": "hex"}
         # Both would shuffle a large read. Parallel workers still help where few rows match.
         settings |= {"synchronize_seqscans": "off", "parallel_tuple_cost": "1"}
-        self.run(_sql(sa.select(*(sa.func.set_config(*setting, True) for setting in settings.items()))))
+        self._set({name: sql.quote(value) for name, value in settings.items()})
+        self._secured = None
+
+    def _set(self, settings: dict[str, str]) -> None:
+        """Until the snapshot ends. The values are SQL."""
+        calls = (f"set_config('{name}', {value}, true)" for name, value in settings.items())
+        self.run(f"select {', '.join(calls)}")
 
     def end(self) -> None:
         if self._in_transaction:
@@ -133,17 +147,13 @@ class Postgres(Database):
 
     def apply_row_security(self, relation: Relation, *, accepted: bool) -> None:
         """With `row_security` off, the server refuses a query that a policy applies to, through views too."""
-        is_on: sa.ColumnElement[Any] = sa.true() if accepted else sa.false()
+        if self._secured == (relation, accepted):
+            return
+        is_on = str(accepted)
         if not (accepted or relation.query):
-            is_on = (
-                sa.text(_SHOWS_ALL_ROWS)
-                .bindparams(table=relation.quoted(_DIALECT))
-                .columns(shows_all=sa.Boolean)
-                .scalar_subquery()
-            )
-        self.run(
-            _sql(sa.select(sa.func.set_config("row_security", sa.case((is_on, "on"), else_="off"), True)))
-        )
+            is_on = _SHOWS_ALL_ROWS.format(table=sql.quote(relation.quoted(_DIALECT)))
+        self._set({"row_security": f"case when ({is_on}) then 'on' else 'off' end"})
+        self._secured = (relation, accepted)
 
     def own_rows(
         self, table: Relation, listed: Iterable[Relation], key: Sequence[str], inherited_rows: bool | None
@@ -180,6 +190,12 @@ class Postgres(Database):
         ).fetchall()
         return [source_column(each[0], name) for each, (name,) in zip(described, type_names, strict=True)]
 
+    def find_table(self, written: str, schema: str | None) -> Relation:
+        """The usual case is spared SQLAlchemy's slower look-up."""
+        if self.driver.execute(_IS_TABLE, {"name": written, "schema": schema}).fetchone():
+            return Relation(written, schema)
+        return super().find_table(written, schema)
+
     def table_names(self, schema: str | None) -> list[str]:
         """A partition's rows are read through its parent."""
         partitions: Iterable[str] = self.connection.execute(
@@ -206,13 +222,14 @@ class Postgres(Database):
     ) -> Iterator[pa.RecordBatch]:
         readers = [PostgresColumn(column) for column in columns]
         selected = [expression for reader in readers for expression in reader.expressions]
-        labelled = [expression.label(f"c{index}") for index, expression in enumerate(selected)]
+        labelled = ", ".join(f"{expression} as c{index}" for index, expression in enumerate(selected))
+        query: sa.Select[Any] = sa.select(sa.literal_column(labelled)).select_from(source).where(condition)
 
         def raw(batch: pa.RecordBatch) -> pa.RecordBatch:
             arrays = iter(batch.columns)
             return batch_of([column for reader in readers for column in reader.take(arrays)])
 
-        yield from map(raw, self.arrow(_sql(sa.select(*labelled).select_from(source).where(condition))))
+        yield from map(raw, self.arrow(_sql(query)))
 
     def arrow(self, query: str) -> Iterator[pa.RecordBatch]:
         """The driver's own batches. No rows give one empty batch."""

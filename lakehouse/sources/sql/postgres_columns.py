@@ -2,11 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import sqlalchemy as sa
 
 from lakehouse.core.columns import types
 from lakehouse.core.columns.raw import Reading, Tag, tagged_field
@@ -58,23 +56,24 @@ class PostgresColumn:
         self._is_array = base != column.base_type and not column.as_text
         self._is_native = base in _NATIVE and not column.as_text
 
-        value: sa.ColumnElement[Any] = sa.column(column.name)
-        self.expressions: list[sa.ColumnElement[Any]]
+        value = quoted(column.name)
         if self._is_array:
             # The driver would flatten an array of several dimensions.
-            is_nested = sa.func.array_ndims(value) > 1
+            is_nested = f"array_ndims({value}) > 1"
             # It also refuses one such as `[5:6]={1,2}`, which a slice numbers from 1.
-            whole = sa.UnaryExpression[Any](value, modifier=sa.sql.operators.custom_op("[:]"))
-            flat = whole if self._is_native else _as_text(whole, base, is_array=True)
-            nested = sa.cast(sa.func.to_json(value), sa.Text)
-            self.expressions = [sa.case((is_nested, None), else_=flat), sa.case((is_nested, nested))]
+            flat = f"{value}[:]" if self._is_native else _as_text(f"{value}[:]", base, "[]")
+            self.expressions = [
+                f"case when {is_nested} then null else {flat} end",
+                f"case when {is_nested} then to_json({value})::text end",
+            ]
         elif base in _RANGED and not column.as_text:
-            fits = value.between(*_RANGED[base][1:])
-            self.expressions = [sa.case((fits, value)), sa.case((~fits, _as_text(value, base)))]
-        elif self._is_native:
-            self.expressions = [value]
+            span = "between '{}' and '{}'".format(*_RANGED[base][1:])
+            self.expressions = [
+                f"case when {value} {span} then {value} end",
+                f"case when {value} not {span} then {value}::text end",
+            ]
         else:
-            self.expressions = [_as_text(value, column.base_type)]
+            self.expressions = [value if self._is_native else _as_text(value, column.base_type)]
 
     def take(self, arrays: Iterator[pa.Array]) -> Iterator[tuple[pa.Field, pa.Array]]:
         """The raw columns made of the arrays that `expressions` brought."""
@@ -99,10 +98,11 @@ class PostgresColumn:
         return pa.field(self._name, values.type), values
 
 
-def _as_text(
-    value: sa.ColumnElement[Any], base_type: str, *, is_array: bool = False
-) -> sa.ColumnElement[Any]:
-    # Money would be spelled in the server's locale.
-    for step in (sa.Numeric(), sa.Text()) if base_type == "money" else (sa.Text(),):
-        value = sa.cast(value, sa.ARRAY(step) if is_array else step)
-    return value
+def quoted(name: str) -> str:
+    """For SQL that is written as text: SQLAlchemy takes longer to compile it than a small read takes."""
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _as_text(value: str, base_type: str, brackets: str = "") -> str:
+    """Money would be spelled in the server's locale."""
+    return value + f"::numeric{brackets}" * (base_type == "money") + f"::text{brackets}"
