@@ -42,22 +42,33 @@ class S3Store(Store):
         self._access = access
         self._client = s3_client(access)
         self._trusts_conditions = False
+        self._needs_md5 = False
         self.senders = ThreadPoolExecutor(4, thread_name_prefix="upload")
 
     def call(self, operation: str, key: str, *, tolerate: tuple[str, ...] = (), **arguments: Any) -> Any:
         """One request about one key. Returns None where the server answers with a tolerated code."""
-        if "Body" in arguments:  # Object Lock demands a checksum, and this one every server knows.
-            digest = hashlib.md5(arguments["Body"], usedforsecurity=False).digest()
-            arguments["ContentMD5"] = base64.b64encode(digest).decode()
         with s3_errors(f"The lake ({self.url(key)})"):
             try:
-                return _request(
-                    getattr(self._client, operation), Bucket=self._bucket, Key=self._prefix + key, **arguments
-                )
+                return self._send(operation, Bucket=self._bucket, Key=self._prefix + key, **arguments)
             except ClientError as error:
                 if error_code(error) in tolerate:
                     return None
                 raise
+
+    def _send(self, operation: str, **arguments: Any) -> Any:
+        """The signature covers the body. Object Lock demands a checksum too, which is far slower to make."""
+        send = getattr(self._client, operation)
+        if "Body" not in arguments:
+            return _request(send, **arguments)
+        if not self._needs_md5:
+            try:
+                return _request(send, **arguments)
+            except ClientError as error:
+                if error.response.get("ResponseMetadata", {}).get("HTTPStatusCode") != 400:
+                    raise
+            self._needs_md5 = True
+        digest = hashlib.md5(arguments["Body"], usedforsecurity=False).digest()
+        return _request(send, ContentMD5=base64.b64encode(digest).decode(), **arguments)
 
     def url(self, key: str = "") -> str:
         return f"s3://{self._bucket}/{self._prefix}{key}"

@@ -1,9 +1,12 @@
 """Buckets that are set up in other ways than the plainest."""
 
+import io
 import os
 import secrets
 
 import pytest
+from botocore.awsrequest import AWSResponse
+from urllib3 import HTTPResponse
 
 from lakehouse.config.s3 import S3Access
 from lakehouse.lake.s3_store import S3Store
@@ -52,18 +55,31 @@ def test_a_day_is_loaded_and_revised_in_a_bucket_with_object_lock(tmp_path, s3, 
     assert project.sql("SELECT n FROM s.t") == project.sql("SELECT n FROM s.t", "--lake") == [(2,)]
 
 
-def test_every_write_has_the_checksum_that_object_lock_demands_on_amazon(s3, locked):
-    """MinIO checks one that is sent, but does not insist on it."""
-    store, checksums = S3Store(locked, S3Access(endpoint=s3.endpoint)), []
-    for operation in ("PutObject", "UploadPart"):
-        store._client.meta.events.register(
-            f"before-send.s3.{operation}",
-            lambda request, **_: checksums.append(request.headers.get("Content-MD5")),
-        )
-    store.swap("manifest", b"{}", None)
-    upload = store.upload("part")
-    upload.write(b"rows")
-    upload.park()
-    upload.publish()
+@pytest.mark.parametrize("is_demanded", [False, True])
+def test_every_body_is_signed_and_has_a_checksum_once_the_server_demands_one(s3, locked, is_demanded):
+    """Amazon does under Object Lock. MinIO checks one that is sent, but does not insist on it."""
+    store, sent, refused = S3Store(locked, S3Access(endpoint=s3.endpoint)), [], []
+
+    def as_amazon(request, **_):
+        assert len(request.headers["X-Amz-Content-SHA256"]) == 64
+        if is_demanded and "Content-MD5" not in request.headers:
+            refused.append(request)
+            body = b"<Error><Code>InvalidRequest</Code><Message>Content-MD5 is required</Message></Error>"
+            return AWSResponse(request.url, 400, {}, HTTPResponse(io.BytesIO(body), preload_content=False))
+        sent.append("Content-MD5" in request.headers)
+        return None
+
+    hooked = [f"before-send.s3.{operation}" for operation in ("PutObject", "UploadPart")]
+    for event in hooked:
+        store._client.meta.events.register(event, as_amazon)
+    try:
+        upload = store.upload("part")
+        upload.write(b"rows")
+        upload.park()
+        upload.publish()
+        store.swap("manifest", b"{}", None)
+    finally:
+        for event in hooked:
+            store._client.meta.events.unregister(event, as_amazon)
     assert (store.get("manifest").data, store.get("part").data) == (b"{}", b"rows")
-    assert {bool(each) for each in checksums} == {True}
+    assert (set(sent), len(refused)) == ({is_demanded}, is_demanded)
