@@ -3,6 +3,8 @@
 import hashlib
 import io
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import cached_property
 from itertools import groupby
 
 import pyarrow as pa
@@ -16,8 +18,8 @@ FILE_BYTES = 64 * 2**20  # Redshift and PXF give each file to one worker, so lar
 _LEAST_BUFFER_BYTES, _MOST_BUFFER_BYTES = 2**14, 2**19
 _SMALL_BYTES = 2 * 2**20
 _SAMPLE_ROWS = 1024
-_SAMPLED = (pa.string(), pa.int64(), pa.float64(), pa.timestamp("us"), pa.timestamp("us", "UTC"))
-_DICTIONARY_BYTES = 64 * 2**10  # A column with many distinct values gives up on a dictionary early.
+_BACKGROUND_BYTES = 2**20
+DICTIONARY_BYTES = 64 * 2**10  # A column with many distinct values gives up on a dictionary early.
 
 
 class _Sink(io.RawIOBase):
@@ -46,7 +48,8 @@ class _Sink(io.RawIOBase):
 class FileWriter:
     """Writes batches to Parquet files, which stay invisible until `publish`.
 
-    It starts a new file when one is full or the schema changes.
+    It starts a new file when one is full or the schema changes. A large batch is encoded on a second
+    thread, so its error may come from the next call.
     """
 
     def __init__(self, store: Store, key_prefix: str) -> None:
@@ -56,10 +59,13 @@ class FileWriter:
         self._unpublished: list[_Sink] = []
         self._writer: pq.ParquetWriter | None = None
         self._buffer: pa.BufferedOutputStream
+        self._encoding: Future[None] | None = None
         self._rows = 0
         self.columns: dict[str, str] = {}
 
     def write(self, batch: pa.RecordBatch) -> None:
+        self._wait()
+        size = batch.get_total_buffer_size()
         if self._writer and (
             self._unpublished[-1].size >= FILE_BYTES
             or not batch.schema.equals(self._writer.schema, check_metadata=True)
@@ -70,7 +76,7 @@ class FileWriter:
             self._unpublished.append(_Sink(self._store.upload(self._current_key())))
             self.columns |= {field.name: str(field.type) for field in batch.schema}
             # Without it, every page and header would be a call into Python. Hundreds may be open at once.
-            room = min(max(batch.get_total_buffer_size(), _LEAST_BUFFER_BYTES), _MOST_BUFFER_BYTES)
+            room = min(max(size, _LEAST_BUFFER_BYTES), _MOST_BUFFER_BYTES)
             self._buffer = pa.BufferedOutputStream(pa.PythonFile(self._unpublished[-1], "w"), room)
             # Snappy with version 1 pages is what Redshift, PXF and Hive all read.
             self._writer = pq.ParquetWriter(
@@ -78,14 +84,28 @@ class FileWriter:
                 batch.schema,
                 compression="snappy",
                 data_page_version="1.0",
-                use_dictionary=_worth_a_dictionary(batch),
-                dictionary_pagesize_limit=_DICTIONARY_BYTES,
+                use_dictionary=worth_a_dictionary(batch),
+                dictionary_pagesize_limit=DICTIONARY_BYTES,
                 # Ranges of text cost as much as the rest of the encoding, and seldom let a reader skip rows.
                 write_statistics=[field.name for field in batch.schema if field.type != pa.string()],
             )
-        self._writer.write_batch(batch)
-        self._buffer.flush()
         self._rows += batch.num_rows
+        if size < _BACKGROUND_BYTES:
+            self._encode(self._writer, batch)
+        else:
+            self._encoding = self._thread.submit(self._encode, self._writer, batch)
+
+    @cached_property
+    def _thread(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(1, thread_name_prefix="parquet")
+
+    def _encode(self, writer: pq.ParquetWriter, batch: pa.RecordBatch) -> None:
+        writer.write_batch(batch)
+        self._buffer.flush()
+
+    def _wait(self) -> None:
+        if self._encoding:
+            self._encoding.result()
 
     def finish(self) -> tuple[DataFile, ...]:
         self._finish_file()
@@ -99,18 +119,21 @@ class FileWriter:
 
     def discard(self) -> None:
         """Drops whatever has not been published."""
+        if self._encoding:
+            wait([self._encoding])
         for sink in self._unpublished:
             sink.is_discarded = True
             sink.upload.discard()
         if self._writer:
             self._writer.close()
             self._buffer.close()
-        self._writer, self._unpublished = None, []
+        self._writer, self._encoding, self._unpublished = None, None, []
 
     def _current_key(self) -> str:
         return f"{self._key_prefix}-{len(self._files):04}.parquet"
 
     def _finish_file(self) -> None:
+        self._wait()
         if self._writer:
             self._writer.close()
             self._buffer.close()
@@ -122,7 +145,7 @@ class FileWriter:
             self._writer, self._rows = None, 0
 
 
-def _worth_a_dictionary(batch: pa.RecordBatch) -> list[str] | bool:
+def worth_a_dictionary(batch: pa.RecordBatch) -> list[str] | bool:
     """The columns whose values repeat. Trying one on the others, in each row group, costs a tenth more."""
     if len(batch) < 4 * _SAMPLE_ROWS or any(map(pa.types.is_nested, batch.schema.types)):
         return True
@@ -130,8 +153,13 @@ def _worth_a_dictionary(batch: pa.RecordBatch) -> list[str] | bool:
     return [
         name
         for name, column in zip(sample.schema.names, sample.columns, strict=True)
-        if column.type not in _SAMPLED or 2 * len(column.unique()) < _SAMPLE_ROWS
+        if not _is_sampled(column.type) or 2 * len(column.unique()) < _SAMPLE_ROWS
     ]
+
+
+def _is_sampled(kind: pa.DataType) -> bool:
+    is_plain = kind in (pa.string(), pa.int64(), pa.float64())
+    return bool(is_plain or pa.types.is_timestamp(kind) or pa.types.is_decimal128(kind))
 
 
 def read_files(

@@ -24,6 +24,7 @@ from pyiceberg.utils.truncate import truncate_upper_bound_binary_string, truncat
 from lakehouse.core.columns.names import DS
 from lakehouse.destinations.iceberg.storage import make_durable, new_stem, storage_errors
 from lakehouse.destinations.sql.table_writer import widened
+from lakehouse.lake.parquet import DICTIONARY_BYTES, worth_a_dictionary
 
 TARGET_BYTES, CODEC = "write.target-file-size-bytes", "write.parquet.compression-codec"
 # Smaller than Iceberg's usual 512 MB, since a merge rewrites each file in which it changes a row.
@@ -31,7 +32,6 @@ DEFAULTS = {TARGET_BYTES: str(64 * 2**20), CODEC: "zstd"}
 
 _ROW_GROUP_BYTES = 32 * 2**20
 _BATCH_ROWS = 2**16
-_DICTIONARY_BYTES = 64 * 2**10
 _MOST_OPEN_FILES = 16
 _BOUND_LENGTH = 64  # Holds any source's name, by which a record's files are told apart.
 _FIELD_ID = b"PARQUET:field_id"
@@ -98,7 +98,7 @@ class DataFiles:
                         if partition not in files:
                             if len(files) == _MOST_OPEN_FILES:
                                 done.append(self._finish(files, next(iter(files))))
-                            files[partition] = self._begin()
+                            files[partition] = self._begin(part)
                         files[partition].held.append(part)
                         held_bytes += part.nbytes
                     if held_bytes >= min(_ROW_GROUP_BYTES, most_bytes):
@@ -129,7 +129,7 @@ class DataFiles:
                 batch if is_all else batch.filter(pc.is_in(batch[DS], pa.array(days, pa.date32()))),
             )
 
-    def _begin(self) -> _OpenFile:
+    def _begin(self, first: pa.RecordBatch) -> _OpenFile:
         location = f"{self.metadata.location}/data/{new_stem(self.metadata)}.parquet"
         self.written.append(location)
         stream = self.io.new_output(location).create(overwrite=True)
@@ -137,7 +137,8 @@ class DataFiles:
             stream,
             self._arrow,
             compression=self.setting(CODEC).replace("uncompressed", "none"),
-            dictionary_pagesize_limit=_DICTIONARY_BYTES,
+            use_dictionary=worth_a_dictionary(first),
+            dictionary_pagesize_limit=DICTIONARY_BYTES,
             write_batch_size=_BATCH_ROWS // 8,
             store_decimal_as_integer=True,
             store_schema=False,

@@ -93,15 +93,9 @@ def store_batches(
 ) -> tuple[DataFile, ...]:
     """Writes files for the day's next commit. Reading and encoding run beside the listener."""
     writer = raw.writer()
-
-    def written() -> Iterable[pa.RecordBatch]:
-        with closing(prefetch(rebatch(batches))) as read:
-            for batch in read:
-                writer.write(batch)
-                yield batch
-
-    with closing(prefetch(written())) as stored:
-        for batch in stored:
+    with closing(prefetch(rebatch(batches))) as read:
+        for batch in read:
+            writer.write(batch)
             if listener:
                 listener(batch)
     return writer.finish()
