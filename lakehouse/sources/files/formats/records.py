@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
+from operator import or_
 
 import numpy as np
 import pyarrow as pa
@@ -75,11 +76,14 @@ class Quoting:
 
 def blocks(chunks: Iterable[bytes], first_line: int = 1, quoting: Quoting | None = None) -> Iterator[Block]:
     """A record is a line, unless there is `quoting`: then a quoted value may hold line ends."""
-    data = b""
+    data = unended = b""
     upcoming = filter(None, chunks)
     following = next(upcoming, None)
     while following:
-        data, following = data + following, next(upcoming, None)
+        chunk, following = following, next(upcoming, None)
+        # Data that ends with a line is mostly a block as it is, and need not be copied again.
+        cut = (following and chunk.rfind(b"\n") + 1) or len(chunk)
+        data, unended = b"".join([data, unended, memoryview(chunk)[:cut]]), chunk[cut:]
         if not following and not data.endswith(b"\n"):
             data += b"\n"
         line_ends = ends = _line_ends(data)
@@ -114,16 +118,9 @@ def _record_ends(
     data: bytes, line_ends: Positions, delimiter: bytes, is_last: bool
 ) -> tuple[Positions, list[int]]:
     """Also gives the indexes of the lines whose quotes make no sense."""
-    octets = np.frombuffer(data, np.uint8)
-    quotes = (octets == _QUOTE).nonzero()[0]
-    may_touch_quote = np.zeros(256, np.bool_)
-    may_touch_quote[[_LF, _CR, _QUOTE, *delimiter]] = True
-    # Before the first byte comes the last, a line end.
-    alternate = (
-        may_touch_quote[octets[quotes[::2] - 1]].all() and may_touch_quote[octets[quotes[1::2] + 1]].all()
-    )
-    if alternate and not (is_last and len(quotes) % 2):
-        return line_ends[quotes.searchsorted(line_ends) % 2 == 0], []
+    is_quoted = _quoted_line_ends(data, line_ends, delimiter)
+    if is_quoted is not None and not (is_last and is_quoted[-1]):
+        return line_ends[~is_quoted] if is_quoted.any() else line_ends, []
     ends: list[int] = []
     bad: list[int] = []
     for match in _record_regex(delimiter).finditer(data):
@@ -133,6 +130,33 @@ def _record_ends(
             bad.append(len(ends))
         ends.append(match.end())
     return np.array(ends, np.int64), bad
+
+
+def _quoted_line_ends(data: bytes, line_ends: Positions, delimiter: bytes) -> NDArray[np.bool_] | None:
+    """Which of them lie between quotes. None unless each quote is at a value's edge, or beside another.
+
+    It has a bit for each byte, and so looks at 64 bytes in a step.
+    """
+    octets = np.frombuffer(data, np.uint8)
+    is_equal = np.zeros(-(-len(octets) // 64) * 64, np.bool_)
+
+    def bits(octet: int) -> NDArray[np.uint64]:
+        np.equal(octets, octet, out=is_equal[: len(octets)])
+        return np.packbits(is_equal, bitorder="little").view("<u8")
+
+    quotes = bits(_QUOTE)
+    others = ~reduce(or_, (bits(each) for each in (_LF, _CR, *delimiter) if each in data), quotes)
+    inside = quotes.copy()  # Becomes the parity of the quotes so far: within each word, then across them.
+    for step in (1, 2, 4, 8, 16, 32):
+        inside ^= inside << step
+    inside[1:] ^= -np.bitwise_xor.accumulate(inside[:-1] >> 63)
+    follows_other, precedes_other = others << 1, others >> 1
+    follows_other[1:] |= others[:-1] >> 63
+    precedes_other[:-1] |= others[1:] << 63
+    if (quotes & (inside & follows_other | ~inside & precedes_other)).any():
+        return None
+    last = line_ends - 1
+    return (inside.view(np.uint8)[last >> 3] >> (last & 7) & 1).astype(np.bool_)
 
 
 def _without_stray_quotes(
