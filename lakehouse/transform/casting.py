@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import date
 from zoneinfo import ZoneInfo
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,7 +15,17 @@ from lakehouse.core.columns.raw import Reading
 from lakehouse.core.columns.types import ColumnType, Kind
 from lakehouse.transform import parsing
 from lakehouse.transform.parsing import Parser
-from lakehouse.transform.values import Mask, Values, map_values, matching, only, present, to_mask
+from lakehouse.transform.values import (
+    Mask,
+    Values,
+    map_values,
+    matching,
+    only,
+    present,
+    text_bytes,
+    text_offsets,
+    to_mask,
+)
 
 _EPOCH = date(1970, 1, 1)
 _FIRST_DAY, _END_DAY = (date.min - _EPOCH).days, (date.max - _EPOCH).days + 1
@@ -117,5 +128,11 @@ def _within_calendar(moments: pa.Array) -> pa.Array:
 
 
 def _may_have_nanoseconds(text: pa.Array, to: ColumnType) -> bool:
-    longest_exact = "00:00:00.000000" if to.kind is Kind.TIME else "2024-01-01 00:00:00.000000"
-    return bool(pc.max(pc.binary_length(text)).as_py() > len(longest_exact))
+    """In each format that is read, the digits of a second's fraction have the same places."""
+    seventh = len("00:00:00.000000" if to.kind is Kind.TIME else "2024-01-01 00:00:00.000000")
+    octets, bounds = np.frombuffer(text_bytes(text), np.uint8), text_offsets(text)
+    starts = bounds[:-1][np.diff(bounds) > seventh] - bounds[0]
+    for place in range(seventh, seventh - 7, -1):
+        if len(starts):
+            starts = starts[octets.take(starts + place) - ord("0") < 10]
+    return bool(len(starts))

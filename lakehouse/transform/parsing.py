@@ -48,19 +48,21 @@ class Parser:
             case Kind.TIME:
                 return cast_or_null(_to_microseconds(matching(text, CLOCK)), to, via=_time_of_day)
             case Kind.BOOLEAN:
-                words, count = pc.ascii_lower(text), None if self.lenient else 1
-                is_true = pc.is_in(words, pa.array(_TRUE_WORDS[:count]))
-                return only(is_true, pc.is_in(words, pa.array(_TRUE_WORDS[:count] + _FALSE_WORDS[:count])))
+                count = len(_TRUE_WORDS) if self.lenient else 1
+                words = pa.array(_TRUE_WORDS[:count] + _FALSE_WORDS[:count])
+                return pc.less(pc.index_in(pc.ascii_lower(text), words), count)
             case Kind.JSON:
                 return map_values(text, _json_or_none)
             case _:
                 return text.cast(to.arrow())
 
     def _number(self, text: pa.Array, to: ColumnType) -> pa.Array:
-        if to.kind is not Kind.DOUBLE and _has_only_plain_digits(text, MAX_PRECISION - to.scale):
-            # The cast refuses `1-2`, and any number that the type would change.
+        if _has_only_plain_digits(text, MAX_PRECISION - to.scale):
+            # The cast refuses `1-2`, and any number that a type other than double would change.
             with suppress(pa.ArrowInvalid):
-                return text.cast(to.arrow())
+                numbers = text.cast(to.arrow())
+                is_exact = self.lenient or to.kind is not Kind.DOUBLE
+                return numbers if is_exact else only(numbers, survives_double(text, numbers))
         if to.kind is Kind.DOUBLE:
             pattern = f"{NUMBER}|{NON_FINITE}"
         else:
@@ -76,7 +78,7 @@ class Parser:
         numbers = plain.cast(pa.float64())
         if self.lenient:  # Rounding to a double was asked for, but not overflow.
             return only(numbers, pc.or_(pc.is_finite(numbers), matching(plain, NON_FINITE).is_valid()))
-        return only(numbers, survives_double(plain))
+        return only(numbers, survives_double(plain, numbers))
 
     def _moment(self, text: pa.Array, to: ColumnType) -> pa.Array:
         try:
@@ -104,29 +106,36 @@ def has_only_digits(text: pa.Array) -> bool:
 def _has_only_plain_digits(text: pa.Array, longest: int) -> bool:
     """Digits, points and minus signs, with no `007`, `.5` or `5.`: several times faster than a pattern."""
     octets = np.frombuffer(text_bytes(text), np.uint8)
-    if not len(octets) or octets.min() < ord("-") or octets.max() > ord("9"):
+    if not len(octets) or (lowest := octets.min()) < ord("-") or octets.max() > ord("9"):
         return False
     bounds = text_offsets(text)
     bounds = bounds - bounds[0]
-    is_filled = bounds[1:] > bounds[:-1]
-    starts, ends = bounds[:-1][is_filled], bounds[1:][is_filled]
-    starts = starts + (octets[starts] == ord("-"))
-    first, second = octets.take(starts, mode="clip"), octets.take(starts + 1, mode="clip")
-    is_padded = (first == ord("0")) & (ends - starts > 1) & (second != ord("."))
-    is_odd = is_padded | (first < ord("0")) | (octets[ends - 1] < ord("0")) | (ends - starts > longest)
-    return not is_odd.any()
+    starts, ends = bounds[:-1], bounds[1:]
+    if not (is_filled := ends > starts).all():
+        starts, ends = starts[is_filled], ends[is_filled]
+    if (first := octets.take(starts)).min() == ord("-"):
+        starts = starts + (first == ord("-"))
+        first = octets.take(starts, mode="clip")
+    if (ends - starts).max() > longest or first.min() < ord("0"):
+        return False
+    if lowest < ord("0") and octets.take(ends - 1).min() < ord("0"):
+        return False
+    after_zeros = starts[(first == ord("0")) & (ends - starts > 1)] + 1
+    return bool((octets.take(after_zeros) == ord(".")).all())
 
 
 def wall_clock(moments: pa.Array, zone: ZoneInfo) -> pa.Array:
     return pc.local_timestamp(moments.cast(pa.timestamp("us", zone.key)))
 
 
-def survives_double(numbers: pa.Array) -> pa.Array:
-    """Whether each number, spelled as text, reads back the same from a double."""
-    is_short = pc.less_equal(pc.binary_length(numbers), DIGITS_IN_DOUBLE)
-    doubtful = pc.invert(pc.and_(is_short, pc.invert(pc.match_substring_regex(numbers, r"[eE][+-]?\d{3}"))))
+def survives_double(numbers: pa.Array, doubles: pa.Array | None = None) -> pa.Array:
+    """Whether each number, spelled as text, reads back the same from a double. `doubles` spares a cast."""
+    doubtful = pc.greater(pc.binary_length(numbers), DIGITS_IN_DOUBLE)
+    if np.frombuffer(text_bytes(numbers), np.uint8).max(initial=0) > ord("9"):
+        doubtful = pc.or_(doubtful, pc.match_substring_regex(numbers, r"[eE][+-]?\d{3}"))
     if doubtful.true_count:
-        doubtful = pc.and_(doubtful, pc.not_equal(numbers.cast(pa.float64()).cast(pa.string()), numbers))
+        doubles = numbers.cast(pa.float64()) if doubles is None else doubles
+        doubtful = pc.and_(doubtful, pc.not_equal(only(doubles, doubtful).cast(pa.string()), numbers))
     doubtful = doubtful.fill_null(False)
     checked = map_values(numbers.filter(doubtful), is_a_double, pa.bool_())
     return pc.replace_with_mask(pc.invert(doubtful), doubtful, checked)

@@ -1,5 +1,7 @@
 """The type of a source field's column: declared, recorded by an earlier day, or inferred from values."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import reduce
@@ -26,6 +28,7 @@ from lakehouse.transform.shape_rules import refers_to
 from lakehouse.transform.values import Mask, Values, merged, only
 
 _LOOSELY_TYPED = "typed=loosely"
+_SAMPLE_ROWS = 256
 
 
 @dataclass(eq=False)
@@ -95,8 +98,7 @@ class TypedField:
         if self.type is None:
             return None
         while True:
-            readable = [self.normalize(values) for values in alternatives]
-            casts = [self._cast(values) for values in readable]
+            readable, casts = zip(*map(self._read, alternatives), strict=True)
             failures = [
                 values.filter(each.failures)
                 for values, each in zip(readable, casts, strict=True)
@@ -116,7 +118,18 @@ class TypedField:
             self.digits = max(self.digits, _whole_digits(combined.array))
         return combined
 
-    def _note_format(self, alternatives: list[Values], casts: list[Cast]) -> None:
+    def _read(self, values: Values) -> tuple[Values, Cast]:
+        """The values without locale formats, and their cast. To tell that times have none is to cast them."""
+        if self.type and self.type.is_moment and self._may_have_locale(values) and not self.is_retyped:
+            with suppress(pa.ArrowInvalid):
+                values.array[:_SAMPLE_ROWS].cast(self.type.arrow())  # Arrow is slow to refuse many.
+                cast = self._cast(Values(values.array.cast(self.type.arrow()), self.type))
+                if cast.failures is None:
+                    return values, cast
+        readable = self.normalize(values)
+        return readable, self._cast(readable)
+
+    def _note_format(self, alternatives: list[Values], casts: Sequence[Cast]) -> None:
         assert self.type is not None
         found = {f"order={each}" for each in ("dmy", "mdy") if self.type.is_moment and each in self.spelling}
         for values, each in zip(alternatives, casts, strict=True):
@@ -156,14 +169,12 @@ class TypedField:
             values, array=only(values.array, pc.not_equal(pc.utf8_trim_whitespace(values.array), ""))
         )
 
+    def _may_have_locale(self, values: Values) -> bool:
+        is_verbatim = self.type in (types.TEXT, types.JSON, types.BINARY) or values.tag is Reading.NUMBER
+        return values.is_text and not is_verbatim and (self.declared or values.tag is Reading.UNTYPED)
+
     def _without_locale(self, values: Values) -> Values:
-        is_verbatim = self.type in (types.TEXT, types.JSON, types.BINARY)
-        if (
-            is_verbatim
-            or not values.is_text
-            or values.tag is Reading.NUMBER
-            or not (self.declared or values.tag is Reading.UNTYPED)
-        ):
+        if not self._may_have_locale(values):
             return values
         normalizer = LocaleNormalizer(self.name, self.table.config, self.spelling)
         normalized = normalizer.normalize(values.array, self.type)
@@ -216,7 +227,7 @@ class TypedField:
         self.type, self.declared = mapped or inferred, mapped is not None
 
 
-def _combine(casts: list[Cast]) -> Cast:
+def _combine(casts: Sequence[Cast]) -> Cast:
     def any_of(masks: list[Mask | None]) -> Mask | None:
         known = [mask for mask in masks if mask is not None]
         return np.logical_or.reduce(known) if known else None

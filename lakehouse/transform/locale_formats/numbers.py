@@ -2,6 +2,7 @@
 
 import unicodedata
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -29,12 +30,15 @@ def are_plain(text: pa.Array, decimal: Convention) -> bool:
     """A quick test on the bytes. It also notes a decimal point, which explains a later `1,234`."""
     if decimal.stated == "," or "," in decimal.learned:
         return False
-    others = text_bytes(text).to_pybytes().translate(None, b"0123456789")
-    if others.translate(None, b".-") or pc.min(pc.binary_length(text)).as_py() == 0:
+    written = text_bytes(text).to_pybytes()
+    octets = np.frombuffer(written, np.uint8)
+    if written and (octets.min() < ord("-") or octets.max() > ord("9") or b"/" in written):
         return False
-    if b"-" in others and pc.ends_with(text, "-").true_count:
+    if pc.min(pc.binary_length(text)).as_py() == 0 or (
+        b"-" in written and pc.ends_with(text, "-").true_count
+    ):
         return False
-    if b"." in others and "." not in decimal.learned:
+    if b"." in written and "." not in decimal.learned:
         decimal.choose(_proved(_readings(text[:_SAMPLE_ROWS])), None)
     return True
 
