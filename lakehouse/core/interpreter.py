@@ -2,6 +2,7 @@
 
 import _thread
 import atexit
+import ctypes
 import gc
 import os
 import sys
@@ -11,6 +12,7 @@ from contextlib import contextmanager
 from importlib.abc import MetaPathFinder
 
 _ALGEBRA_THREADS = "OPENBLAS_NUM_THREADS"
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @contextmanager
@@ -18,12 +20,21 @@ def tuned_for_bulk_work() -> Iterator[None]:
     """By default Python collects every 700 new objects, which halves the speed of decoding documents."""
     before = gc.get_threshold()
     gc.set_threshold(200_000, 5, 10)
+    _reuse_freed_memory()
     atexit.unregister(gc.freeze)
     atexit.register(gc.freeze)  # Spares the collections at shutdown, which walk every imported module.
     try:
         yield
     finally:
         gc.set_threshold(*before)
+
+
+def _reuse_freed_memory() -> None:
+    """glibc would hand each batch's memory back to the kernel, which must clear it for the next."""
+    is_chosen = any(name.startswith(("MALLOC_MMAP", "MALLOC_TRIM", "GLIBC_TUNABLES")) for name in os.environ)
+    if sys.platform == "linux" and not is_chosen and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_MMAP_THRESHOLD, 16 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 32 * 2**20)
 
 
 @contextmanager

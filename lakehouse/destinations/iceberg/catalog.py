@@ -221,10 +221,12 @@ class SqlCatalog(Catalog):
 
     @cached_property
     def _client(self) -> Any:
+        from sqlalchemy import URL
         from sqlalchemy.exc import DBAPIError
 
         if self._file:
             self._file.parent.mkdir(parents=True, exist_ok=True)
+            self._properties["uri"] = URL.create("sqlite", database=str(self._file), query={"timeout": "60"})
         for _ in range(2):  # Another run may be creating the catalog's two tables too.
             with suppress(DBAPIError):
                 return super()._client
@@ -236,10 +238,10 @@ class SqlCatalog(Catalog):
 
     @catalog_errors()
     def load(self, names: Collection[Name]) -> dict[Name, Table]:
-        from sqlalchemy import bindparam, text
-
         if not (self.exists and names):
             return {}
+        from sqlalchemy import bindparam, text
+
         query = text(
             "SELECT table_namespace, table_name, metadata_location FROM iceberg_tables "
             "WHERE catalog_name = :catalog AND table_name IN :names"
@@ -345,10 +347,7 @@ def open_catalog(config: IcebergConfig, project: Project, lake: Lake) -> Catalog
         return Catalog(properties)
     file = None
     if (uri := properties.get("uri", f"sqlite:///{default_name}.db")).startswith("sqlite"):
-        from sqlalchemy import URL
-
         file = project.path(uri.partition(":///")[2])
-        uri = URL.create("sqlite", database=str(file), query={"timeout": "60"})
     return SqlCatalog(properties | {"uri": uri}, file)
 
 
