@@ -1,3 +1,4 @@
+import json
 import sqlite3
 import subprocess
 import sys
@@ -90,6 +91,16 @@ def test_a_bad_tap_loads_nothing_and_says_why(project, table, options, content, 
     project.write("teams", content)
     assert cause in project.run(status=status)
     assert not list(project.folder.glob("lake/raw/**/*.parquet"))
+
+
+def test_a_record_in_a_broken_message_is_rejected(project):
+    heads = [{"type": "RECORD", "stream": "t"}, {"type": "RECRD", "stream": "t"}, {"type": "RECORD"}]
+    lines = [json.dumps(head | {"record": {"id": number}}) for number, head in enumerate(heads)]
+    project.write("out", "\n".join([*lines, '{"type": "ACTIVATE_VERSION", "stream": "t", "version": 1}']))
+    tap(project, {"t": {}}, command=["sh", "-c", "cat out"], catalog_option=None)
+    project.run()
+    assert project.sql("select id from crm.t") == [(0,)]
+    assert len(project.rows("rejected", "crm.t")) == 2
 
 
 def from_the_manual(project, *names):

@@ -92,6 +92,22 @@ def test_the_manuals_example_loads(site, monkeypatch):
     site.project.cli("verify", "--source")
 
 
+def test_digits_that_a_page_sets_apart_do_not_join_a_number(site):
+    cells = {
+        "7.25<sup>1</sup>": "7.25 1",
+        "<del>10</del><ins>8</ins>": "10 8",
+        "<span style='display: none'>000</span>5": "000 5",
+        "H<sub>2</sub>O": "H2O",
+        "<b>12</b><small>.50</small>": "12.50",
+    }
+    site.pages = {"/t": "<table><tr><th>Value" + "".join(f"<tr><td>{each}" for each in cells)}
+    site.source({"t": {"path": "t"}})
+    site.project.run()
+    assert site.project.sql("SELECT value FROM shop.t ORDER BY _row_id") == [
+        (each,) for each in cells.values()
+    ]
+
+
 def test_tables_text_and_encodings(site):
     site.pages = {
         "/merged": "<table><tr><td><table><thead><tr><th rowspan=2>Land<th colspan=2>Sales<tr><th>old<th>new"

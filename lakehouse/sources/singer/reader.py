@@ -108,6 +108,8 @@ class SingerReader(WindowReader):
 
 def _message(line: bytes) -> _Message | None:
     try:
-        return _decode(line if line.isascii() else line.decode()) if line.strip() else _Message("")
+        message = _decode(line if line.isascii() else line.decode()) if line.strip() else _Message("")
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
+    # Unknown types of message are passed over, which must not happen to a row.
+    return None if message.record and not (message.stream and message.type.upper() == "RECORD") else message

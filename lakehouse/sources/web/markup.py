@@ -1,5 +1,6 @@
 """Finds text, attributes and links in a page, which is parsed as a browser does it."""
 
+import re
 from urllib.parse import urljoin
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
@@ -9,6 +10,9 @@ from lakehouse.errors import DataError
 from lakehouse.sources.web.pages import Page
 
 _BLOCKS = "br, hr, p, div, li, dt, dd, tr, td, th, h1, h2, h3, h4, h5, h6, blockquote, pre, section, option"
+_SET_APART = 'sup, sub, del, s, strike, ins, small, [hidden], [style*="display"][style*="none"]'
+_EDGE = "\uffff"  # Unicode keeps it free for uses like this.
+_BETWEEN_DIGITS = re.compile(rf"(?<=\d){_EDGE}+(?=\d)")
 _ADDRESSES = ("href", "src")
 _UNDECODED = "\ufffd"
 
@@ -41,7 +45,7 @@ class Document:
                 if not link.attrs.sget("href").startswith("#"):
                     url = without_fragment(self.value(link, "href") or "")
                     if url.startswith(("http://", "https://")) and url != self.url:
-                        found[url] = " ".join(link.text().split())
+                        found[url] = _text(link)
         return found
 
 
@@ -57,11 +61,15 @@ def without_fragment(url: str) -> str:
 
 def _text(node: LexborNode) -> str:
     if (first := node.first_child) and (first.next or first.first_child):
-        for block in node.css(_BLOCKS):  # Or the words on either side would run together.
-            if block.mem_id != node.mem_id:
-                block.insert_before(" ")
-                block.insert_after(" ")
-    return " ".join(node.text().split())
+        # Or the words on either side would run together, and a footnote's digit would join a number.
+        for selector, edge in ((_BLOCKS, " "), (_SET_APART, _EDGE)):
+            for inner in node.css(selector):
+                if inner.mem_id != node.mem_id:
+                    inner.insert_before(edge)
+                    inner.insert_after(edge)
+    if _EDGE in (text := node.text()):
+        text = _BETWEEN_DIGITS.sub(" ", text).replace(_EDGE, "")
+    return " ".join(text.split())
 
 
 def _joined(base: str, link: str) -> str:
