@@ -1,5 +1,6 @@
 """Helpers for streams of Arrow batches: prefetching, and resizing the batches."""
 
+import os
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -7,6 +8,7 @@ from typing import TypeVar
 import pyarrow as pa
 
 BATCH_BYTES = 8 * 2**20
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _SMALL_BYTES = 2**16
 
 Item = TypeVar("Item")

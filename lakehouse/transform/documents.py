@@ -2,6 +2,7 @@
 
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import filterfalse
 from typing import Any
@@ -11,7 +12,8 @@ import pyarrow as pa
 
 from lakehouse.core import exact_json
 from lakehouse.core.columns.limits import MAX_NESTING
-from lakehouse.transform.arrow_json import all_fields, may_have_long_numbers, parse_regular
+from lakehouse.core.streams import CORES
+from lakehouse.transform.arrow_json import all_fields, may_round, parse_regular
 from lakehouse.transform.python_to_arrow import ArrowBuilder, NonFinite
 from lakehouse.transform.shape_rules import ShapeRules
 from lakehouse.transform.values import text_bytes
@@ -32,7 +34,8 @@ class DocumentDecoder:
     """Learns the documents' schema with Python's parser, then uses Arrow's for those that keep to it."""
 
     def __init__(self, rules: ShapeRules, *, from_doubles: bool = False) -> None:
-        self._parse_regular = partial(parse_regular, from_doubles=from_doubles)
+        threads = ThreadPoolExecutor(CORES, "json")  # They start when needed, and end with the decoder.
+        self._parse_regular = partial(parse_regular, threads=threads, from_doubles=from_doubles)
         self._rules = rules
         self._shape: dict[str, pa.Field | None] = {}
         """The top-level fields in the order they were met. None marks one that is beyond Arrow's parser."""
@@ -112,10 +115,10 @@ def parse_documents(documents: pa.Array) -> tuple[list[dict[str, Any]], Errors]:
     objects: list[dict[str, Any]] = []
     errors: Errors = {}
     documents = documents.fill_null("{}")
+    has_long_numbers = may_round(documents)
     for start in range(0, len(documents), _TOGETHER):
-        group = documents[start : start + _TOGETHER]
-        texts = group.view(pa.binary()).to_pylist()
-        if usual := _parse_together(texts, may_have_long_numbers(group).true_count > 0):
+        texts = documents[start : start + _TOGETHER].view(pa.binary()).to_pylist()
+        if usual := _parse_together(texts, has_long_numbers):
             objects += usual
             continue
         for row, text in enumerate(texts, start):
