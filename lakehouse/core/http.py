@@ -81,6 +81,16 @@ class Response:
 
 
 class _Session(requests.Session):
+    def __init__(self) -> None:
+        super().__init__()
+        self._settings: dict[object, Any] = {}
+
+    def merge_environment_settings(self, url: Any, proxies: Any, *options: Any) -> Any:  # type: ignore[override]
+        """Once for each server: going through the environment for proxies takes as long as a request."""
+        if (key := (*urlsplit(url)[:2], *options)) not in self._settings:
+            self._settings[key] = super().merge_environment_settings(url, proxies, *options)
+        return self._settings[key]
+
     def get_redirect_target(self, resp: requests.Response) -> None:
         """Requests would take custom headers along to another host, so the client follows redirects."""
 

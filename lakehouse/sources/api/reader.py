@@ -7,7 +7,10 @@ from typing import Any
 
 import jmespath
 import msgspec
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec import Raw
 
 from lakehouse.config.days import Window
 from lakehouse.config.project import Source, Table
@@ -89,7 +92,7 @@ class ApiReader(WindowReader):
         except Exception as error:
             raise SetupError(redact(f"{provider} gave no URL: {type(error).__name__}: {error}")) from None
 
-    def _pages(self, table: Table[ApiTable], window: Window) -> Iterator[list[bytes]]:
+    def _pages(self, table: Table[ApiTable], window: Window) -> Iterator[pa.Array]:
         client = self._connected()
         endpoint = self._endpoints.setdefault(table.name, Endpoint(client, table))
         with hiding_values([table]):
@@ -97,7 +100,7 @@ class ApiReader(WindowReader):
                 request = first_request(table, client.base_url, window, parent)
                 opening = b'{"_parent":' + encode(parent) if parent else b""
                 for records in endpoint.pages(request):
-                    yield [_document(bytes(record), opening) for record in records]
+                    yield _documents(records, opening)
 
     def _parents(self, table: Table[ApiTable], window: Window) -> Iterator[dict[str, Any]]:
         """The distinct values that the parent's records give the table's placeholders."""
@@ -137,23 +140,36 @@ def _document(record: bytes, opening: bytes) -> bytes:
     return opening + (members if members == b"}" else b"," + members)
 
 
-def _batches(found: Iterable[list[bytes]]) -> Iterator[pa.RecordBatch]:
-    held: list[bytes] = []
+def _documents(records: list[Raw], opening: bytes) -> pa.Array:
+    """Most pages hold objects and have no parent, and then need no work for each record."""
+    if not opening:
+        offsets = pa.py_buffer(np.cumsum([0, *map(len, records)], dtype=np.int32))
+        page = pa.Array.from_buffers(
+            pa.binary(), len(records), [None, offsets, pa.py_buffer(b"".join(records))]
+        )
+        if not pc.starts_with(page, "{").false_count:
+            return page
+    return pa.array([_document(bytes(record), opening) for record in records], pa.binary())
+
+
+def _batches(pages: Iterable[pa.Array]) -> Iterator[pa.RecordBatch]:
+    held: list[pa.Array] = []
     size = 0
-    for page in found:
-        held += page
-        size += sum(map(len, page))
-        if size >= BATCH_BYTES // 2:
+    for page in filter(len, pages):
+        held.append(page)
+        if (size := size + page.nbytes) >= BATCH_BYTES // 2:
             yield _batch(held)
             held, size = [], 0
     yield _batch(held)
 
 
-def _batch(records: list[bytes]) -> pa.RecordBatch:
+def _batch(pages: list[pa.Array]) -> pa.RecordBatch:
+    joined = pa.chunked_array(pages, pa.binary()).combine_chunks()
     try:
-        return document_batch(pa.array(records, pa.binary()).cast(pa.string()))
+        return document_batch(joined.cast(pa.string()))
     except pa.ArrowInvalid:
-        texts = [record.decode(errors="replace") for record in records]
+        records = joined.to_pylist()
+    texts = [record.decode(errors="replace") for record in records]
     unreadable = {
         row: Unreadable("the record is not valid UTF-8", record)
         for row, (record, text) in enumerate(zip(records, texts, strict=True))

@@ -58,16 +58,28 @@ class Reply:
 
     def members_at(self, path: tuple[str, ...]) -> dict[str, Raw]:
         if path not in self._members:
-            self._members[path] = members_of(self.at(path))
+            value = self.at(path)
+            if path not in self._members:  # Parsing the reply may have found them.
+                self._members[path] = members_of(value)
         return self._members[path]
 
     def _document(self) -> Raw:
         if self._root is None:
             try:
-                self._root = _parse(self._utf8() if self.status != 204 else b"[]")
+                self._root = self._parse(self._utf8() if self.status != 204 else b"[]")
             except (ValueError, RecursionError, msgspec.DecodeError):
                 raise DataError(f"The reply is not JSON, or is nested too deeply. {self}") from None
         return self._root
+
+    def _parse(self, content: bytes) -> Raw:
+        if content.startswith(b"{"):  # The members are always wanted, and finding them checks the text too.
+            with suppress(msgspec.DecodeError, UnicodeError):
+                self._members[()] = decode_members(content)
+                return Raw(content.rstrip())
+        try:
+            return decode_raw(content)
+        except msgspec.DecodeError:
+            return decode_raw(_ALMOST_JSON.sub(_repair, content))
 
     def _utf8(self) -> bytes:
         named = re.search(r"charset=\"?([\w-]+)", self.headers.get("Content-Type", ""))
@@ -102,13 +114,6 @@ def is_empty(value: Any) -> bool:
     if isinstance(value, dict):
         return all(map(is_empty, value.values()))
     return not value
-
-
-def _parse(content: bytes) -> Raw:
-    try:
-        return decode_raw(content)
-    except msgspec.DecodeError:
-        return decode_raw(_ALMOST_JSON.sub(_repair, content))
 
 
 def _repair(match: re.Match[bytes]) -> bytes:
