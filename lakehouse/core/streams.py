@@ -1,8 +1,9 @@
 """Helpers for streams of Arrow batches: prefetching, and resizing the batches."""
 
 import os
-from collections.abc import Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 import pyarrow as pa
@@ -12,6 +13,7 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 _SMALL_BYTES = 2**16
 
 Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def prefetch(items: Iterable[Item]) -> Generator[Item, None, None]:
@@ -27,6 +29,20 @@ def prefetch(items: Iterable[Item]) -> Generator[Item, None, None]:
         finally:
             if isinstance(iterator, Generator):
                 thread.submit(iterator.close)
+
+
+def map_ahead(work: Callable[[Item], Result], items: Iterable[Item], width: int) -> Iterator[Result]:
+    """Works on `width` items at a time, on threads. Results come in order, and few are held at once."""
+    if width == 1:
+        yield from map(work, items)
+        return
+    with ThreadPoolExecutor(width, thread_name_prefix="ahead") as threads:
+        ahead: deque[Future[Result]] = deque()
+        for item in items:
+            ahead.append(threads.submit(work, item))
+            if len(ahead) > width:
+                yield ahead.popleft().result()
+        yield from (future.result() for future in ahead)
 
 
 def rebatch(batches: Iterable[pa.RecordBatch], most_bytes: int = BATCH_BYTES) -> Iterator[pa.RecordBatch]:

@@ -2,9 +2,7 @@
 
 import shutil
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
 from typing import IO, ClassVar, NamedTuple, TypeVar
@@ -12,6 +10,7 @@ from typing import IO, ClassVar, NamedTuple, TypeVar
 import pyarrow as pa
 import pyarrow.fs
 
+from lakehouse.core.streams import map_ahead
 from lakehouse.errors import ConflictError
 from lakehouse.lake.manifest import Document, parse_document
 
@@ -74,17 +73,8 @@ class Store(ABC):
     """More than one where a request is mostly waiting."""
 
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """Overlaps work that waits for the store. Results come in order, and few are held at once."""
-        if self.parallel_requests == 1:
-            yield from map(work, items)
-            return
-        with ThreadPoolExecutor(self.parallel_requests, thread_name_prefix="request") as threads:
-            ahead: deque[Future[Result]] = deque()
-            for item in items:
-                ahead.append(threads.submit(work, item))
-                if len(ahead) > self.parallel_requests:
-                    yield ahead.popleft().result()
-            yield from (future.result() for future in ahead)
+        """Overlaps work that waits for the store."""
+        return map_ahead(work, items, self.parallel_requests)
 
     @abstractmethod
     def url(self, key: str = "") -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from lakehouse.sources.unreadable import is_broken_text, printable
+from lakehouse.core.broken_text import is_broken_text, printable
 
 Wrapper = Callable[[Any], Any]
 """Gives the JSON form of a value whose type JSON lacks, or raises TypeError."""

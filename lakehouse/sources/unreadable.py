@@ -1,7 +1,7 @@
 """Flags rows that cannot be read, so that they are rejected and the rest of their batch loads."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -33,12 +33,3 @@ def keep_marks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             batch = batch.append_column(RAW_ERROR, pa.nulls(len(batch), pa.string()))
             batch = batch.append_column(RAW_BYTES, pa.nulls(len(batch), pa.binary()))
         yield batch
-
-
-def is_broken_text(value: Any) -> bool:
-    """Whether it is a string that UTF-8 cannot hold, as `surrogateescape` makes of invalid bytes."""
-    return isinstance(value, str) and not value.isascii() and printable(value) != value
-
-
-def printable(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()

@@ -1,68 +1,93 @@
-"""Converts large batches of BSON in a second process, since that work holds the GIL throughout."""
+"""BSON to raw batches. Large ones are converted in other processes, since that work holds the GIL."""
 
 import os
 import pickle
-import signal
 import subprocess
 import sys
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
-from lakehouse.core.interpreter import tuned_for_bulk_work
+import numpy as np
+import pyarrow as pa
+
+from lakehouse.core.columns.raw import document_batch
+from lakehouse.core.streams import CORES, map_ahead
 from lakehouse.errors import TransientError
-from lakehouse.sources.mongodb.documents import Converted, convert
+from lakehouse.sources.mongodb import conversion_process
+from lakehouse.sources.mongodb.documents import JsonDocuments, as_json
+from lakehouse.sources.unreadable import Unreadable, mark_unreadable
 
 LARGE_BYTES = 2 * 2**20
+PROCESSES = min(CORES, 4)  # Cleaning keeps up with no more.
 _PIPE_BYTES = 2**20
 
 
+class Converted(NamedTuple):
+    """A raw batch, with its documents' ids."""
+
+    batch: pa.RecordBatch
+    ids: bytes
+    """The `_id` of each row, as a BSON document that `ids_in` reads."""
+
+
+def convert(data: bytes) -> Converted:
+    return _converted(as_json(data))
+
+
+def _converted(documents: JsonDocuments) -> Converted:
+    offsets = pa.py_buffer(np.cumsum([0, *documents.lengths], dtype=np.int32))
+    array = pa.StringArray.from_buffers(len(documents.lengths), offsets, pa.py_buffer(documents.text))
+    unreadable = {row: Unreadable(*each) for row, each in documents.unreadable.items()}
+    return Converted(mark_unreadable(document_batch(array), unreadable), documents.ids)
+
+
 class Converter:
-    """BSON to raw batches. The second process starts with the first large batch."""
+    """Starts a process whenever a large batch finds none idle."""
 
     def __init__(self) -> None:
-        self._process: subprocess.Popen[bytes] | None = None
+        self._idle: list[subprocess.Popen[bytes]] = []
+
+    def convert_all(self, batches: Iterable[bytes]) -> Iterator[Converted]:
+        return map_ahead(self.convert, batches, PROCESSES)
 
     def convert(self, data: bytes) -> Converted:
-        if len(data) < LARGE_BYTES or os.cpu_count() == 1:
+        if len(data) < LARGE_BYTES or CORES == 1:
             return convert(data)
-        if self._process is None:
-            # -P keeps the project's own modules from standing in for those that it imports.
-            command = [sys.executable, "-P", "-m", __name__]
-            self._process = subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                pipesize=_PIPE_BYTES,
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # NumPy's idle threads would spin.
-            )
-            return convert(data)  # Meanwhile it starts up.
-        assert self._process.stdin
-        assert self._process.stdout
         try:
-            pickle.dump(data, self._process.stdin)
-            self._process.stdin.flush()
-            converted: Converted = pickle.load(self._process.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError):
-            self.close()
-            raise TransientError(
-                "The process that converts BSON ended, perhaps for lack of memory."
-            ) from None
-        return converted
+            process = self._idle.pop()
+        except IndexError:
+            process = _start()
+        assert process.stdin
+        assert process.stdout
+        try:
+            pickle.dump(data, process.stdin)
+            process.stdin.flush()
+            documents = pickle.load(process.stdout)
+        except BaseException as error:
+            _end(process)
+            if not isinstance(error, OSError | EOFError | pickle.UnpicklingError):
+                raise
+            raise TransientError("A process that converts BSON ended, perhaps for lack of memory.") from None
+        self._idle.append(process)
+        return _converted(documents)
 
     def close(self) -> None:
-        process, self._process = self._process, None
-        if process:
-            with suppress(BrokenPipeError), process:
-                process.kill()
+        while self._idle:
+            _end(self._idle.pop())
 
 
-def _serve() -> None:
-    """Ends when its input does, and so with the process that started it."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    with tuned_for_bulk_work(), suppress(EOFError, pickle.UnpicklingError, BrokenPipeError):
-        while True:
-            pickle.dump(convert(pickle.load(sys.stdin.buffer)), sys.stdout.buffer, protocol=5)
-            sys.stdout.buffer.flush()
+def _start() -> "subprocess.Popen[bytes]":
+    # -P keeps the project's own modules from standing in for those that it imports.
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", conversion_process.__name__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        pipesize=_PIPE_BYTES,
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # NumPy's idle threads would spin.
+    )
 
 
-if __name__ == "__main__":
-    _serve()
+def _end(process: "subprocess.Popen[bytes]") -> None:
+    with suppress(BrokenPipeError), process:
+        process.kill()

@@ -1,4 +1,4 @@
-"""Turns the server's batches of BSON into raw batches of Extended JSON."""
+"""Turns the server's batches of BSON into Extended JSON."""
 
 import struct
 from collections.abc import Iterator
@@ -6,16 +6,12 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 import bson
-import numpy as np
 import orjson
-import pyarrow as pa
 from bson import json_util
 from bson.codec_options import CodecOptions, DatetimeConversion
 from bson.errors import BSONError
 
-from lakehouse.core.columns.raw import document_batch
 from lakehouse.sources.extended_json import OPTIONS, broken_fields, dumps_exactly, wrap_binary
-from lakehouse.sources.unreadable import Unreadable, mark_unreadable
 
 CODEC: CodecOptions[dict[str, Any]] = CodecOptions(datetime_conversion=DatetimeConversion.DATETIME_AUTO)
 LENIENT_CODEC = CODEC.with_options(unicode_decode_error_handler="surrogateescape")
@@ -28,12 +24,14 @@ _MILLISECOND = timedelta(milliseconds=1)
 _length_at = struct.Struct("<i").unpack_from
 
 
-class Converted(NamedTuple):
-    """A raw batch, with its documents' ids."""
+class JsonDocuments(NamedTuple):
+    """A batch of documents, written end to end."""
 
-    batch: pa.RecordBatch
+    text: bytearray
+    lengths: list[int]
     ids: bytes
-    """The `_id` of each row, as a BSON document that `ids_in` reads."""
+    unreadable: dict[int, tuple[str, bytes]]
+    """What is wrong with a document, and its BSON, by position."""
 
 
 def ids_in(converted: bytes) -> list[Any]:
@@ -41,31 +39,30 @@ def ids_in(converted: bytes) -> list[Any]:
     return ids
 
 
-def convert(data: bytes) -> Converted:
-    joined, lengths = bytearray(), [0]
+def as_json(data: bytes) -> JsonDocuments:
+    joined = bytearray()
+    lengths: list[int] = []
     ids: list[Any] = []
-    unreadable: dict[int, Unreadable] = {}
+    unreadable: dict[int, tuple[str, bytes]] = {}
     for chunk in split(data, _CHUNK_BYTES):
         try:
-            documents, texts = _as_json(chunk)
+            documents, texts = _decode_chunk(chunk)
         except (BSONError, TypeError):
             documents, texts = [], []
             for one in split(chunk):
                 document, text, problem = _salvage(one)
                 if problem:
-                    unreadable[len(ids) + len(texts)] = Unreadable(problem, one)
+                    unreadable[len(ids) + len(texts)] = problem, one
                     document = {"_id": to_json(document.get("_id"))}  # As it is, BSON might refuse it.
                 documents.append(document)
                 texts.append(text)
         joined += b"".join(texts)
         lengths += map(len, texts)
         ids += [document.get("_id") for document in documents]
-    offsets = pa.py_buffer(np.cumsum(lengths, dtype=np.int32))
-    array = pa.StringArray.from_buffers(len(ids), offsets, pa.py_buffer(joined))
-    return Converted(mark_unreadable(document_batch(array), unreadable), bson.encode({"ids": ids}))
+    return JsonDocuments(joined, lengths, bson.encode({"ids": ids}), unreadable)
 
 
-def _as_json(data: bytes) -> tuple[list[dict[str, Any]], list[bytes]]:
+def _decode_chunk(data: bytes) -> tuple[list[dict[str, Any]], list[bytes]]:
     documents = bson.decode_all(data, CODEC)
     texts = [orjson.dumps(document, _wrap, OPTIONS) for document in documents]
     if b"null" in b"".join(texts) and _may_hold_non_finite(data):
@@ -89,6 +86,8 @@ def split(data: bytes, at_least: int = 1) -> Iterator[bytes]:
 
 def _may_hold_non_finite(data: bytes) -> bool:
     """Looks for the type byte of a double, a name, and eight bytes whose exponent is all ones."""
+    import numpy as np
+
     octets = np.frombuffer(data, np.uint8)
     name_ends = np.flatnonzero(octets[8:] & 0x7F == 0x7F)
     name_ends = name_ends[(octets[name_ends + 7] >= 0xF0) & (octets[name_ends] == 0)]

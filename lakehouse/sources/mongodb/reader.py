@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import date, datetime
+from itertools import chain
 from typing import Literal, cast
 
 import pyarrow as pa
@@ -27,8 +28,7 @@ from lakehouse.sources.mongodb.connection import (
     has_snapshots,
     translating_errors,
 )
-from lakehouse.sources.mongodb.converter import Converter
-from lakehouse.sources.mongodb.documents import Converted
+from lakehouse.sources.mongodb.converter import Converted, Converter
 from lakehouse.sources.mongodb.plan import Plan, has_ttl, lacks_index, plan_of, require_recent_data
 from lakehouse.sources.mongodb.resumption import SeenIds
 from lakehouse.sources.reader import WindowReader
@@ -187,8 +187,7 @@ class MongoReader(WindowReader):
             ) as found,
             closing(prefetch(cast(Iterator[bytes], found))) as fetched,
         ):
-            yield self.converter.convert(next(fetched, b""))
-            yield from map(self.converter.convert, fetched)
+            yield from self.converter.convert_all(chain([next(fetched, b"")], fetched))
 
     def start_session(self) -> ClientSession:
         """Until `snapshot` ends, reads see what this session's first read does."""

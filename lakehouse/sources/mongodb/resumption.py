@@ -8,7 +8,8 @@ from tempfile import SpooledTemporaryFile
 import bson
 import pyarrow as pa
 
-from lakehouse.sources.mongodb.documents import LENIENT_CODEC, Converted, ids_in, to_json
+from lakehouse.sources.mongodb.converter import Converted
+from lakehouse.sources.mongodb.documents import LENIENT_CODEC, ids_in, to_json
 
 _MEMORY_BYTES = 16 * 2**20
 

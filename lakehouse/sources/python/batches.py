@@ -14,11 +14,12 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
+from lakehouse.core.broken_text import printable
 from lakehouse.core.columns.raw import document_batch
 from lakehouse.core.streams import BATCH_BYTES
 from lakehouse.errors import DataError
 from lakehouse.sources.extended_json import OPTIONS, broken_fields, dumps_exactly, wrap_binary, wrap_moment
-from lakehouse.sources.unreadable import Unreadable, mark_unreadable, printable
+from lakehouse.sources.unreadable import Unreadable, mark_unreadable
 
 
 def to_batches(returned: Any) -> Iterator[pa.RecordBatch]:

@@ -13,11 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from sqlalchemy import CursorResult
 
+from lakehouse.core.broken_text import is_broken_text, printable
 from lakehouse.core.columns import types
 from lakehouse.core.columns.raw import Reading, Tag, tagged_field
 from lakehouse.core.columns.types import ColumnType, Kind
 from lakehouse.core.streams import BATCH_BYTES
-from lakehouse.sources.unreadable import Unreadable, is_broken_text, mark_unreadable, printable
+from lakehouse.sources.unreadable import Unreadable, mark_unreadable
 
 Rows = Sequence[Sequence[Any]]
 Fetched: TypeAlias = "Sequence[Any] | pa.Array"

@@ -1,6 +1,5 @@
-"""Large batches are converted in a second process."""
+"""Large batches are converted in other processes."""
 
-import os
 from contextlib import closing
 from datetime import datetime
 
@@ -10,9 +9,10 @@ import pytest
 
 from lakehouse.errors import TransientError
 from lakehouse.sources.mongodb import converter
-from lakehouse.sources.mongodb.documents import convert, ids_in
+from lakehouse.sources.mongodb.converter import convert
+from lakehouse.sources.mongodb.documents import ids_in
 
-pytestmark = pytest.mark.skipif(os.cpu_count() == 1, reason="One core has no use for a second process.")
+pytestmark = pytest.mark.skipif(converter.CORES == 1, reason="One core has no use for a second process.")
 
 DOCUMENTS = [{"_id": bson.ObjectId(), "at": datetime(2024, 1, 2)}, {"_id": "ab"}, {"n": float("nan")}]
 DATA = b"".join(map(bson.encode, DOCUMENTS)).replace(b"\x00ab\x00", b"\x00a\xff\x00")
@@ -48,3 +48,10 @@ def test_its_death_is_a_passing_fault(started):
     with pytest.raises(TransientError, match="converts BSON"):
         own.convert(DATA)
     assert own.convert(DATA) == convert(DATA)
+
+
+def test_several_processes_keep_the_order_of_the_batches(started):
+    own, _ = started
+    batches = [bson.encode({"_id": number}) * (3000 if number % 3 else 1) for number in range(12)]
+
+    assert [ids_in(each.ids)[0] for each in own.convert_all(batches)] == list(range(12))

@@ -10,7 +10,8 @@ from bson.raw_bson import RawBSONDocument
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lakehouse.sources.mongodb.documents import CODEC, convert
+from lakehouse.sources.mongodb.converter import convert
+from lakehouse.sources.mongodb.documents import CODEC
 
 YEAR_20000 = bson.DatetimeMS(568971820800000)
 UUID = uuid.UUID("a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11")
