@@ -81,7 +81,9 @@ def may_round(documents: pa.Array) -> bool:
 def _has_tiny_number(documents: pa.Array) -> bool:
     """A pattern that starts with plain text is several times faster, so those choose where to look."""
     suspects = pc.or_(*(pc.match_substring_regex(documents, letter + r"-\d{3}") for letter in "eE"))
-    return bool(suspects.true_count and pc.match_substring_regex(documents.filter(suspects), _TINY).true_count)
+    return bool(
+        suspects.true_count and pc.match_substring_regex(documents.filter(suspects), _TINY).true_count
+    )
 
 
 def _long_numbers(documents: pa.Array) -> pa.Array | None:
