@@ -85,7 +85,7 @@ class _Session(requests.Session):
         super().__init__()
         self._settings: dict[object, Any] = {}
 
-    def merge_environment_settings(self, url: Any, proxies: Any, *options: Any) -> Any:  # type: ignore[override]
+    def merge_environment_settings(self, url: Any, proxies: Any, *options: Any) -> Any:
         """Once for each server: going through the environment for proxies takes as long as a request."""
         if (key := (*urlsplit(url)[:2], *options)) not in self._settings:
             self._settings[key] = super().merge_environment_settings(url, proxies, *options)
