@@ -1,8 +1,11 @@
 """The interface of a source that is a log: changes in order, read from a position."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
+
+import pyarrow as pa
 
 from lakehouse.config.model import Deferred, Secret
 from lakehouse.config.sources.log import LogSource, LogTable
@@ -10,6 +13,14 @@ from lakehouse.errors import SetupError
 from lakehouse.sources.reader import Reader
 
 __all__ = ["Deferred", "LogReader", "LogSource", "LogTable", "Secret"]
+
+
+@dataclass(frozen=True)
+class Truncation:
+    """Given in place of a keyed table's rows, to delete keys that the log does not name."""
+
+    tombstones: Callable[[pa.RecordBatch], pa.RecordBatch]
+    """Gets the newest raw rows of the table's keys, and makes deletions of those that are to go."""
 
 
 class LogReader(Reader):

@@ -1,7 +1,7 @@
 """A relay in front of a mock cluster of one broker, which adds what a real one has and the mock lacks.
 
-That is TLS, a login by SASL, and what a reader is told of transactions: the last stable offset, and which were
-aborted. It follows Kafka's protocol guide, in the first versions of `Fetch` and `ListOffsets` that know them.
+That is TLS, a login by SASL, and what a reader is told of transactions: the last stable offset, and which
+were aborted. It speaks the first versions of `Fetch` and `ListOffsets` that know of them.
 """
 
 import hashlib
@@ -95,11 +95,14 @@ class _Connection(BaseRequestHandler):
     def handle(self):
         relay, link = self.server, self.request
         self._is_in, self._dialogue = not relay.login, None
-        with suppress(OSError), socket.create_connection((HOST, relay.mock_port)) as self._mock:
-            with relay.tls.wrap_socket(link, server_side=True) if relay.tls else link as link:
-                while True:
-                    request = _receive(link)
-                    link.sendall(_sized(request[4:8] + self._answer(request), "i"))
+        with (
+            suppress(OSError),
+            socket.create_connection((HOST, relay.mock_port)) as self._mock,
+            relay.tls.wrap_socket(link, server_side=True) if relay.tls else link as link,
+        ):
+            while True:
+                request = _receive(link)
+                link.sendall(_sized(request[4:8] + self._answer(request), "i"))
 
     def _answer(self, request):
         body = _Bytes(request)

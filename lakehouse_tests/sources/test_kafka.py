@@ -193,19 +193,6 @@ def test_the_markers_of_transactions_are_no_loss_and_the_run_ends_after_the_last
     assert events.sql("SELECT n, _kafka_offset FROM k.t ORDER BY n") == [(1, 0), (2, 2)]
 
 
-def test_a_run_ends_at_the_first_open_transaction_and_the_next_goes_on_there(events, monkeypatch):
-    """A broker gives that offset as the end. The mock does not, so it is put in its place."""
-    events.send({"n": 1}, {"n": 2}, {"n": 3})
-    describe = Cluster.describe
-    with monkeypatch.context() as patch:
-        stable = {0: range(2), 1: range(0)}
-        patch.setattr(Cluster, "describe", lambda *given: replace(describe(*given), offsets=stable))
-        events.run()
-    assert events.column("n") == [1, 2]
-    events.run()
-    assert events.column("n") == [1, 2, 3]
-
-
 def test_messages_that_retention_took_are_named_until_the_loss_is_accepted(events):
     for number in range(5):
         events.send({"n": number})
@@ -314,7 +301,7 @@ def test_debezium_events_give_the_table_and_its_history(events):
     )
     events.send(change("u", None, {"id": 1, "v": "c", "text": lacking}, 2), key={"id": 1})
     events.send(change("c", after={"id": 2, "v": "a"}, second=3), change("d", second=4), None, key={"id": 2})
-    events.send(change("t"), {"id": 3})
+    events.send({"id": 3})
     events.run()
     assert events.sql("SELECT id, v, text FROM k.t") == [(1, "b", "long")]
     seconds = ", ".join(f"(epoch_ms({each}) - {TEN}) // 1000" for each in ("_valid_from", "_valid_to"))
@@ -322,9 +309,55 @@ def test_debezium_events_give_the_table_and_its_history(events):
     assert found == [(1, "a", 0, 1), (1, "b", 1, None), (2, "a", 3, 4)]
     assert [reason[:17] for _, reason in events.reasons()] == [
         "Debezium left out",
-        "the table was tru",
         "it is no Debezium",
     ]
+
+
+def test_a_truncate_event_deletes_what_all_partitions_had_before_it(events, monkeypatch):
+    monkeypatch.setenv("LAKEHOUSE_MASK_KEY", "k" * 32)
+    shared = {"key": "id", "envelope": "debezium", "columns": {"n": "bigint"}}
+    masked = shared | {"mask": {"id": "hash"}}
+    events.tables(
+        t=shared, history=shared | {"load": "scd2"}, masked=masked, kept=shared | {"deletes": "keep"}
+    )
+
+    def insert(key, second, partition, *, sent=None, n=0):
+        row = {"id": key, "v": f"{key}{second}", "n": n, "tags": [key]}
+        events.send(change("c", None, row, second), partition=partition, timestamp=TEN + (sent or second))
+
+    def truncate(second):
+        events.send(change("t", second=second), partition=1, timestamp=TEN + second)
+
+    truncate(1)
+    insert("a", 2, 0)
+    insert("b", 2, 1)
+    insert("b", 3, 1, n="rejected")
+    insert("c", 2, 0)
+    events.send(b"broken", timestamp=TEN + 3)
+    events.run()
+    set_time(monkeypatch, f"{D2} 12:00")
+    insert("early", 6, 0)
+    events.run()
+    assert events.column("v") == ["a2", "b2", "c2", "early6"]
+
+    # All three are sent in one millisecond, and the last two are of one transaction.
+    insert("d", 4, 0, sent=5)
+    truncate(5)
+    insert("c", 5, 0)
+    insert("e", 5, 1)
+    events.run()
+    assert events.column("v") == ["c5", "e5", "early6"]
+    insert("late", 4, 0)
+    events.run()
+    for _ in range(2):
+        assert events.column("v") == events.column("v", "masked") == ["c5", "e5", "early6"]
+        assert events.column("value", "t__tags") == ["c", "e", "early"]
+        assert len(events.column("v", "kept")) == 7
+        ends = events.sql(f"SELECT v, (epoch_ms(_valid_to) - {TEN}) // 1000 FROM k.history ORDER BY v")
+        assert [v for v, end in ends if end == 5] == ["a2", "b2", "c2", "d4", "late4"]
+        assert len(events.reasons()) == 2
+        events.cli("rebuild")
+    events.cli("verify")
 
 
 @pytest.mark.parametrize("encoding", ["json", "avro"])
@@ -366,7 +399,7 @@ def test_debeziums_numbers_become_the_types_that_its_schema_names(events, regist
 
 
 def test_a_login_asks_for_tls_and_its_password_is_never_shown(events):
-    """The mock has neither SASL nor TLS, so only the refusals can be seen."""
+    """Of a broker that has neither SASL nor TLS."""
     login = {"username": "me", "password": "s3cret-word", "mechanism": "SCRAM-SHA-512", "timeout": "0.3s"}
     events.tables(login, t={})
     settings = Cluster(events.load().sources["k"]).settings()

@@ -71,6 +71,8 @@ class CaptureExtractor(LogExtractor):
 
     def _read(self, start: Any, day: date, pending: PendingRows) -> tuple[Any, dict[str, object]]:
         source = self.table.source
+        if self._listener:
+            pending.tables[self.table.name].on_written = self._listener
         reading = self._reading = LogReading(self.reader.change_log(), self.lake, pending, start)
         before = source.window(day).end if day < source.project.today() else None
         reading.read(before, may_snapshot=self._is_present(day))

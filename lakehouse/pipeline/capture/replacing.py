@@ -1,6 +1,7 @@
 """What has to be added to raw, so that a captured table has the rows of a snapshot and no others."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import date
 from typing import Any
 
@@ -11,7 +12,7 @@ from lakehouse.config.project import Table
 from lakehouse.lake.lake import Lake
 from lakehouse.lake.manifest import DataFile
 from lakehouse.pipeline.capture.unchanged import key_columns
-from lakehouse.pipeline.sweep.scratch import Scratch
+from lakehouse.pipeline.sweep.scratch import Scratch, open_scratch
 from lakehouse.pipeline.sweep.stored_rows import StoredRows
 from lakehouse.transform.unpacking import without_bookkeeping
 
@@ -45,9 +46,13 @@ class Replacement:
         self.has_gone = bool(scratch.count("FROM gone"))
         self.is_all_new = scratch.count("FROM new") == self._snapshot.starts[-1] > 0
 
+    def gone_rows(self) -> Iterator[pa.RecordBatch]:
+        """The newest raw row of each key that the snapshot lacks."""
+        return self._rows("gone", self._earlier)
+
     def gone(self) -> Iterator[pa.RecordBatch]:
         """The keys that the snapshot lacks, as raw has them. A document comes whole."""
-        for batch in map(without_bookkeeping, self._rows("gone", self._earlier)):
+        for batch in map(without_bookkeeping, self.gone_rows()):
             key = key_columns(self._table, batch.schema)
             yield batch.select(key) if len(key) == len(self._table.config.key) else batch
 
@@ -66,3 +71,11 @@ class Replacement:
                 if count := np.searchsorted(positions, len(batch)):
                     yield batch.take(positions[:count])
                 positions = positions[count:] - len(batch)
+
+
+@contextmanager
+def open_replacement(
+    table: Table[Any], lake: Lake, earlier: Sequence[DataFile], snapshot: Sequence[DataFile]
+) -> Iterator[Replacement]:
+    with open_scratch(table.source.project) as scratch:
+        yield Replacement(table, lake, scratch, earlier, snapshot)

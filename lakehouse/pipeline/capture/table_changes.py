@@ -1,7 +1,7 @@
 """One captured table's part of a commit: its changes, truncations and snapshots, as raw rows."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterator
+from contextlib import closing
 from datetime import datetime
 
 import numpy as np
@@ -15,12 +15,11 @@ from lakehouse.errors import EmptyTableError
 from lakehouse.lake.lake import Lake
 from lakehouse.lake.log_record import Captured, LogRecord
 from lakehouse.lake.manifest import DataFile, fingerprint
-from lakehouse.pipeline.capture.replacing import Replacement
+from lakehouse.pipeline.capture.replacing import open_replacement
 from lakehouse.pipeline.capture.unchanged import UnchangedValues
 from lakehouse.pipeline.dropped_columns import with_dropped_columns
 from lakehouse.pipeline.extract.pending_rows import Batches, PendingTable
 from lakehouse.pipeline.schema_changes import notice_changes
-from lakehouse.pipeline.sweep.scratch import open_scratch
 from lakehouse.sources.capture.change_log import MOMENT, ChangeLog, as_changes
 from lakehouse.transform.unpacking import without_bookkeeping
 
@@ -100,7 +99,7 @@ class TableChanges:
 
     def truncate(self, at: datetime) -> None:
         self._pending.flush()
-        with self._replacing(self._files(), ()) as difference:
+        with open_replacement(self._table, self._lake, self._files(), ()) as difference:
             self._pending.files().extend(self._store(difference.gone(), at, deleted=True))
         self._note(emptied=self._commit)
 
@@ -114,7 +113,7 @@ class TableChanges:
             marked = (batch.append_column(RAW_SNAPSHOT, pa.repeat(True, len(batch))) for batch in read)
             files = self._store(marked, at, deleted=False)
         if any(file.rows for file in earlier):
-            with self._replacing(earlier, files) as difference:
+            with open_replacement(table, self._lake, earlier, files) as difference:
                 may_be_empty = table.config.allow_empty or self.outdated == REQUESTED or self._expires
                 if difference.has_gone and not (may_be_empty or any(file.rows for file in files)):
                     raise EmptyTableError(
@@ -127,11 +126,6 @@ class TableChanges:
         pending.files().extend(files)
         columns = tuple(log.reader.columns(table) or ())
         self._note(signature=signature, columns=columns, options=self._options, outdated="")
-
-    @contextmanager
-    def _replacing(self, earlier: Sequence[DataFile], snapshot: Sequence[DataFile]) -> Iterator[Replacement]:
-        with open_scratch(self._table.source.project) as scratch:
-            yield Replacement(self._table, self._lake, scratch, earlier, snapshot)
 
     def _complete(self, batch: pa.RecordBatch) -> Batches:
         if self._expires:

@@ -15,8 +15,8 @@ from lakehouse.lake.log_record import Changes, LogRecord
 from lakehouse.lake.manifest import RawManifest
 from lakehouse.lake.raw_day import RawDay
 from lakehouse.pipeline.extract.extractor import BatchListener, Extractor
-from lakehouse.pipeline.extract.pending_rows import PendingRows
-from lakehouse.sources.log import LogReader
+from lakehouse.pipeline.extract.pending_rows import PendingRows, PendingTable
+from lakehouse.sources.log import LogReader, Truncation
 from lakehouse.sources.python.batches import to_batches
 from lakehouse.sources.reader import Reader
 
@@ -151,9 +151,22 @@ class LogExtractor(Extractor):
                     raise SetupError(
                         f"The log gave rows for `{name}`, which is not among the source's `tables`."
                     )
-                for batch in to_batches(rows[name]):
-                    pending.add(name, batch)
+                if isinstance(rows[name], Truncation):
+                    self._truncate(pending.tables[name], rows[name])
+                else:
+                    for batch in to_batches(rows[name]):
+                        pending.add(name, batch)
         return json.loads(position), {}
+
+    def _truncate(self, pending: PendingTable, truncation: Truncation) -> None:
+        from lakehouse.pipeline.capture.replacing import open_replacement
+
+        pending.flush()
+        stored = [file for _, raw in sorted(self.lake.raw_days(pending.table).items()) for file in raw.files]
+        with open_replacement(pending.table, self.lake, [*stored, *pending.files()], ()) as difference:
+            pending.files().extend(
+                pending.store(filter(len, map(truncation.tombstones, difference.gone_rows())))
+            )
 
     def _acknowledge(self, position: Any) -> None:
         assert isinstance(self.reader, LogReader)

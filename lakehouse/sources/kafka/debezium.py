@@ -15,6 +15,9 @@ from lakehouse.sources.extended_json import wrap_binary
 
 Converters = dict[str, Callable[[Any], Any]]
 
+TRUNCATED = b"truncated"
+"""In place of the row of an event that deletes them all. No document reads so."""
+
 _NULL = Raw(b"null")
 _UNAVAILABLE = (b'"__debezium_unavailable_value"', b'"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="')
 _EPOCH = datetime(1970, 1, 1)
@@ -42,14 +45,14 @@ def change_of(text: bytes, avro: Any) -> tuple[bytes | None, bool, int | None]:
         event = _decode_event(text)
     except msgspec.DecodeError as error:
         raise ValueError(f"it is no Debezium event: {error}") from None
+    at = event.source.ts_ms if event.source else None
     if event.op == "t":
-        raise ValueError("the table was truncated, which is not applied: the warehouse keeps its rows")
+        return TRUNCATED, True, at
     if event.op not in ("c", "r", "u", "d") or (event.op != "d" and bytes(event.after)[:1] != b"{"):
         raise ValueError("it is a Debezium event without a row")
     row = bytes(event.before if event.op == "d" else event.after)
     if event.op != "d" and _lacks_a_value(row):
         row = _completed(row, bytes(event.before))
-    at = event.source.ts_ms if event.source else None
     return None if row == b"null" else _converted(row, converters), event.op == "d", at
 
 

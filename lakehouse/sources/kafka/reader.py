@@ -18,6 +18,7 @@ from lakehouse.sources.kafka.cluster import Cluster, Topic
 from lakehouse.sources.kafka.messages import MOMENT, KeySpelling, MessageDecoder
 from lakehouse.sources.kafka.ordering import by_time
 from lakehouse.sources.kafka.registry import SchemaRegistryClient
+from lakehouse.sources.kafka.truncation import TruncateEvent, truncate_events
 from lakehouse.sources.log import LogReader
 
 _MOST_STRAY_MESSAGES = 10
@@ -32,6 +33,8 @@ class _Position(Record):
     """The next one to read, by partition."""
     last_time: tuple[int, int] = (0, 0)
     key_spelling: KeySpelling = KeySpelling()
+    truncate_event: TruncateEvent | None = None
+    """The last one."""
 
 
 class KafkaReader(LogReader):
@@ -69,17 +72,24 @@ class KafkaReader(LogReader):
                 held = _Position(topic=_topic_of(table), offsets=offsets)
             wanted = _unread(table, held, topic)
             decoder = MessageDecoder(table, held.topic, self._registry, held.key_spelling)
-            last_time = held.last_time
+            last_time, event, has_late_rows = held.last_time, held.truncate_event, False
             for batch in self._batches(table, {at: each for at, each in wanted.items() if each}, decoder):
+                dated, start = batch, 0
                 if table.config.takes_deletes:
-                    batch, last_time = _dated_apart(batch, last_time)
-                yield {table.name: batch}, position
+                    dated, last_time = _dated_apart(batch, last_time)
+                for row in truncate_events(batch) if table.config.envelope else ():
+                    yield {table.name: dated[start:row]}, position
+                    event, start = TruncateEvent.at(row, batch, dated), row + 1
+                    yield {table.name: event.truncation()}, position
+                yield {table.name: dated[start:]}, position
+                has_late_rows |= bool(event and event.has_overtaken(batch[start:]).any())
+            if event and has_late_rows:
+                yield {table.name: event.truncation(is_repeated=True)}, position
             _refuse_if_misread(table, decoder, is_first=table.name not in reached)
             offsets = {number: max(each.start, each.stop) for number, each in wanted.items()}
             moved = {"offsets": offsets, "last_time": last_time, "key_spelling": decoder.key_spelling}
-            reached[table.name] = held.model_copy(update=moved | {"topic_id": topic.id}).model_dump(
-                mode="json"
-            )
+            moved |= {"topic_id": topic.id, "truncate_event": event}
+            reached[table.name] = held.model_copy(update=moved).model_dump(mode="json")
         yield {}, reached
 
     def _batches(
