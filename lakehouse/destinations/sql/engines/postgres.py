@@ -1,14 +1,16 @@
 """Postgres: binary COPY, advisory locks and indexes."""
 
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from itertools import chain
-from typing import ClassVar
+from itertools import chain, groupby
+from operator import itemgetter
+from typing import Any, ClassVar
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from lakehouse.core.columns.names import VALID_TO
+from lakehouse.core.columns.names import DS, LOAD_ID, LOADED_AT, SOURCE, VALID_TO
 from lakehouse.core.columns.types import Kind
 from lakehouse.core.streams import prefetch
 from lakehouse.destinations.sql.engines.engine import Placement
@@ -17,6 +19,8 @@ from lakehouse.destinations.sql.engines.views import views_set_aside
 from lakehouse.destinations.sql.relations import Columns, Relation, derived_name, listed, quote
 
 _LOCK_SPACE = zlib.crc32(b"lakehouse") >> 1
+_OFTEN_SHARED = frozenset({DS, SOURCE, LOAD_ID, LOADED_AT})
+_MANY_ROWS = 5000
 _PLANNER = {
     "jit": "off",  # Compiling takes longer than a small day does.
     "work_mem": "'64MB'",
@@ -74,18 +78,25 @@ class Postgres(Server):
         self.execute(f"ANALYZE {relation}")
 
     def copy(self, relation: Relation, batches: Iterable[pa.RecordBatch]) -> int:
-        batches = iter(batches)
-        if (first := next(batches, None)) is None:
-            return 0
+        is_new, copied = self.freezes and relation in self._created, 0
         # Frozen rows spare the next load from rewriting every page that it reads.
-        options = "FORMAT BINARY" + (", FREEZE" if self.freezes and relation in self._created else "")
-        statement = f"COPY {relation} ({listed(first.schema.names)}) FROM STDIN WITH ({options})"
-        encoded = prefetch(_encode(relation.columns, first.schema, chain([first], batches)))
-        with self.errors(), closing(encoded), self.connection.cursor() as cursor:
-            with cursor.copy(statement.encode()) as copy:
-                for data in encoded:
-                    copy.write(memoryview(data))
-            return cursor.rowcount
+        options = "FORMAT BINARY" + ", FREEZE" * is_new
+        with self.errors(), closing(prefetch(_runs(relation.columns, batches, is_new))) as encoded:
+            for (sent, shared), run in groupby(encoded, itemgetter(0)):
+                statement = f"COPY {relation} ({listed(sent)}) FROM STDIN WITH ({options})"
+                self._alter(relation, {name: f"SET DEFAULT {self.literal(shared[name])}" for name in shared})
+                with self.connection.cursor() as cursor:
+                    with cursor.copy(statement.encode()) as copy:
+                        for _, data in run:
+                            copy.write(memoryview(data))
+                    copied += cursor.rowcount
+                self._alter(relation, dict.fromkeys(shared, "DROP DEFAULT"))
+        return copied
+
+    def _alter(self, relation: Relation, changes: Mapping[str, str]) -> None:
+        if changes:
+            clauses = (f"ALTER {quote(name)} {change}" for name, change in changes.items())
+            self.execute(f"ALTER TABLE {relation} {', '.join(clauses)}")
 
     def wipe(self, relations: Sequence[Relation]) -> None:
         for relation in relations:
@@ -98,6 +109,27 @@ class Postgres(Server):
     def maintain(self, relations: Sequence[Relation]) -> None:
         for relation in relations:
             self.execute(f"VACUUM ANALYZE {relation}")
+
+
+def _runs(
+    columns: Columns, batches: Iterable[pa.RecordBatch], may_alter: bool
+) -> Iterator[tuple[tuple[list[str], dict[str, Any]], bytes]]:
+    """COPY's data, each piece with the columns that it has, and the one value of each that it leaves out."""
+    for shared, run in groupby(batches, lambda batch: _shared_values(batch) if may_alter else {}):
+        rest = (batch.drop_columns(list(shared)) for batch in run)
+        first = next(rest)
+        for data in _encode(columns, first.schema, chain([first], rest)):
+            yield (first.schema.names, shared), data
+
+
+def _shared_values(batch: pa.RecordBatch) -> dict[str, Any]:
+    """The server fills in a column's default for much less than it takes to read a value."""
+    names = _OFTEN_SHARED.intersection(batch.schema.names) if len(batch) >= _MANY_ROWS else ()
+    return {
+        name: batch[name][0].as_py()
+        for name in names
+        if pc.equal(batch[name], batch[name][0]).true_count == len(batch)
+    }
 
 
 def _encode(columns: Columns, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:
