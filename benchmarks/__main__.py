@@ -25,6 +25,7 @@ EACH_SOURCE_ONCE = [
 ]
 USUAL_WORKLOADS = {
     "loads": list(WORKLOADS),
+    "dagster": list(WORKLOADS),
     "changes": list(CHANGES),
     "small": ["postgres-to-postgres", "csv-to-duckdb"],
     "again": EACH_SOURCE_ONCE,

@@ -76,7 +76,8 @@ def resource(job: Job) -> Any:
     return dlt.resource(rows, name=job["table"])
 
 
-def main(job: Job) -> None:
+def prepared(job: Job) -> tuple[Any, Any, str]:
+    """The pipeline, its resource, and the format of its load files."""
     rows, disposition = resource(job), {"disposition": "merge", "strategy": job["strategy"]}
     if job["strategy"] == "scd2":
         # With a merge key, a key that the day lacks stays current.
@@ -91,7 +92,12 @@ def main(job: Job) -> None:
     destination = getattr(dlt.destinations, "filesystem" if is_iceberg else job["engine"])(job["warehouse"])
     pipeline = dlt.pipeline("benchmark", destination=destination, dataset_name=job["schema"])
     # Its Parquet loader for Postgres fails on a file without rows.
-    pipeline.run(rows, loader_file_format="csv" if cursor and job["engine"] == "postgres" else "parquet")
+    return pipeline, rows, "csv" if cursor and job["engine"] == "postgres" else "parquet"
+
+
+def main(job: Job) -> None:
+    pipeline, rows, file_format = prepared(job)
+    pipeline.run(rows, loader_file_format=file_format)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from benchmarks import backfill, with_bare_script, with_dlt, with_lakehouse, with_sling
+from benchmarks import backfill, in_dagster, with_bare_script, with_dlt, with_lakehouse, with_sling
 from benchmarks.contest import MOST_BYTES, Contest, Tool
 from benchmarks.datasets import new_keys_among
 from benchmarks.measure import BenchmarkError, Measurement, medians
@@ -27,6 +27,20 @@ class Sections:
         self._contest.judge("First load", name, measured, 8 if workload.dataset.item_columns else 2)
         if with_lakehouse in measured:
             self._first_loads[name] = measured[with_lakehouse]
+
+    def dagster(self, name: str, workload: Workload) -> None:
+        """Start-up is what Dagster takes to run an asset that does nothing."""
+        tools = [in_dagster.TOOLS[tool] for tool in self._contest.tools if tool in in_dagster.TOOLS]
+        contest, rows = replace(self._contest, tools=tools), self._testbed.input(workload.source)
+        measured = contest.run(f"{name}, in Dagster", workload, rows)
+        start_up = medians([in_dagster.start_up() for _ in range(contest.repeats)]).seconds
+        net = {
+            tool: replace(measured[inside], seconds=measured[inside].seconds - start_up)
+            for tool, inside in in_dagster.TOOLS.items()
+            if inside in measured
+        }
+        work = f"{name}, less {start_up:.2f} s of start-up"
+        contest.judge("First load in Dagster", work, net, 8 if workload.dataset.item_columns else 2)
 
     def changes(self, name: str, workload: Workload) -> None:
         standing, changes = self._testbed.standing_and_changes()
@@ -117,7 +131,7 @@ class Sections:
         stock = backfill.with_stock_dagster(self._servers, stock_days).scaled(days / stock_days)
         lead = stock.seconds / ours.seconds
         figure = f"{lead:.1f}x: {ours}; stock Dagster {stock}, scaled up from {stock_days} days"
-        self._board.result("Backfill from the UI", f"{days} small days", figure, "25x", lead >= 25)
+        self._board.result("Backfill from the UI", f"{days} small days", figure, "50x", lead >= 50)
 
     def _first_load(self, name: str, workload: Workload) -> Measurement:
         if name not in self._first_loads:

@@ -22,6 +22,14 @@ def obstacle(workload: Workload) -> str | None:
 
 
 def load(workload: Workload, rows: Input, site: Site, cursor: str = "") -> Measurement:
+    job, settings = prepare(workload, rows, site, cursor)
+    # -P keeps this folder's modules from shadowing the packages that dlt looks for.
+    command = [peers.installed() / "bin" / "python", "-P", peers.HERE / "dlt_pipeline.py", job]
+    return measure(command, site.folder, settings)
+
+
+def prepare(workload: Workload, rows: Input, site: Site, cursor: str = "") -> tuple[str, dict[str, str]]:
+    """The job for `dlt_pipeline.py`, and dlt's environment variables."""
     if workload.engine == "postgres":
         _tune(site.warehouse)
     job = {
@@ -36,9 +44,7 @@ def load(workload: Workload, rows: Input, site: Site, cursor: str = "") -> Measu
         "warehouse": site.warehouse,
         "schema": SCHEMA,
     }
-    # -P keeps this folder's modules from shadowing the packages that dlt looks for.
-    command = [peers.installed() / "bin" / "python", "-P", peers.HERE / "dlt_pipeline.py", json.dumps(job)]
-    return measure(command, site.folder, {"DLT_DATA_DIR": str(site.folder), **_settings(workload)})
+    return json.dumps(job), ({"DLT_DATA_DIR": str(site.folder), **_settings(workload)})
 
 
 def catch_up(workload: Workload, rows: Input, site: Site) -> Measurement:

@@ -2,9 +2,13 @@
 
 import os
 
+from lakehouse.cli.run import spare_imports
 from lakehouse.config.loader import load_project
-from lakehouse.orchestration.build import build_definitions
 
 _project = load_project(os.environ.get("LAKEHOUSE_PROJECT", "."))
 _project.variables.export()
+spare_imports(_project, _project.tables)
+
+from lakehouse.orchestration.build import build_definitions  # noqa: E402
+
 defs = build_definitions(_project)
