@@ -5,7 +5,7 @@ telemetry:
 nux:
   enabled: false
 
-instance_class: # Starts a backfill at once, and keeps few events of its early days.
+instance_class: # Keeps its connections open, starts a backfill at once, and stores little of its early days.
   module: lakehouse.orchestration.backfills
   class: Instance
 

@@ -5,17 +5,14 @@ telemetry:
 nux:
   enabled: false
 
-instance_class: # Starts a backfill at once, and keeps few events of its early days.
+instance_class: # Keeps its connections open, starts a backfill at once, and stores little of its early days.
   module: lakehouse.orchestration.backfills
   class: Instance
 
 storage:
-  custom: # dagster-postgres, with connections that are kept open.
-    module: lakehouse.orchestration.postgres_storage
-    class: PostgresStorage
-    config:
-      postgres_url:
-        env: DAGSTER_POSTGRES_URL # Its scheme must be postgresql+psycopg2.
+  postgres:
+    postgres_url:
+      env: DAGSTER_POSTGRES_URL # Its scheme must be postgresql+psycopg2.
 
 compute_logs:
   module: dagster_aws.s3.compute_log_manager

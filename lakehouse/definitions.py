@@ -2,8 +2,8 @@
 
 import os
 
-from lakehouse.cli.run import spare_imports
 from lakehouse.config.loader import load_project
+from lakehouse.pipeline.imports import spare_imports
 
 _project = load_project(os.environ.get("LAKEHOUSE_PROJECT", "."))
 _project.variables.export()

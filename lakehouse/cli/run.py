@@ -4,15 +4,16 @@ import signal
 import sys
 from datetime import date, datetime
 from threading import Event, Lock
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from lakehouse.cli.options import day_option, day_range, format_option, project_options, selectors_argument
-from lakehouse.core.interpreter import import_arrow_alone, keeping_imports
+from lakehouse.core.interpreter import keeping_imports
+from lakehouse.pipeline.imports import spare_imports
 
 if TYPE_CHECKING:
-    from lakehouse.config.project import Project, Table
+    from lakehouse.config.project import Project
 
 
 @click.command()
@@ -103,12 +104,3 @@ def _follow(project: "Project", selectors: tuple[str, ...]) -> bool:
         is_well = follow(list(sources.values()), "command", journal, stop, alert)
     journal.flush()
     return is_well
-
-
-def spare_imports(project: "Project", tables: "list[Table[Any]]") -> None:
-    """Saves what only checks and the project's own code can need. Call it before Arrow is imported."""
-    may_use_it = (
-        each.checks or each.config.transform or each.source.config.runs_user_code for each in tables
-    )
-    if not (project.asset_files or any(may_use_it)):
-        import_arrow_alone()

@@ -7,9 +7,9 @@ import click
 
 from lakehouse.cli.options import format_option, project_options, selectors_argument
 from lakehouse.cli.output import print_rows, printable
-from lakehouse.cli.run import spare_imports
 from lakehouse.core.redaction import redact
 from lakehouse.errors import LakehouseError, UsageError
+from lakehouse.pipeline.imports import spare_imports
 
 if TYPE_CHECKING:
     from lakehouse.config.project import Project

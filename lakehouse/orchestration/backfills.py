@@ -22,6 +22,7 @@ class Instance(compat.CustomInstance):
 
     def __init__(self, **parts: Any) -> None:
         super().__init__(**parts)
+        compat.keep_connections(self)
         compat.narrow_planned_days(self, SOURCE_STEP_TAG, _detailed_range)
         compat.replace_backfill_pause(_Pause)
 

@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-import sys
+import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -150,14 +150,15 @@ def narrow_planned_days(
 
 def replace_backfill_pause(pause: Callable[[dg.DagsterInstance, Event], Any]) -> None:
     """In the daemon's process, backfills are looked at whenever the `wait` of what `pause` makes returns."""
-    if daemon := sys.modules.get("dagster._daemon.daemon"):
-        loop = inspect.unwrap(daemon.BackfillDaemon.core_loop)
+    from dagster._daemon.daemon import BackfillDaemon
 
-        @wraps(loop)
-        def core_loop(self: Any, workspace: Any, shutdown: Event) -> Any:
-            return loop(self, workspace, pause(workspace.instance, shutdown))
+    loop = inspect.unwrap(BackfillDaemon.core_loop)
 
-        daemon.BackfillDaemon.core_loop = core_loop
+    @wraps(loop)
+    def core_loop(self: Any, workspace: Any, shutdown: Event) -> Any:
+        return loop(self, workspace, pause(workspace.instance, shutdown))
+
+    BackfillDaemon.core_loop = core_loop  # type: ignore[method-assign, assignment]
 
 
 def backfill_progress(instance: dg.DagsterInstance) -> tuple[dict[str, Any], set[str]]:
@@ -223,17 +224,14 @@ def dbt_resource() -> Any:
     return Dbt
 
 
-def keep_connections(holder: Any) -> None:
-    """Dagster connects to its database anew for each statement, which costs more than a small day's load.
-
-    `holder` is an instance, or its storage.
-    """
-    storage = holder.event_log_storage
+def keep_connections(instance: Any) -> None:
+    """Dagster connects to its database anew for each statement, which costs more than a small day's load."""
+    storage = instance.event_log_storage
     if vars(storage).get("keeps_connections"):
         return
     storage.keeps_connections = True
     if type(storage).__name__ == "PostgresEventLogStorage":
-        for each in (storage, holder.run_storage):
+        for each in (storage, instance.run_storage):
             if type(each).__name__.startswith("Postgres"):
                 each.optimize_for_webserver(_STATEMENT_MILLISECONDS, _RECYCLE_SECONDS, max_overflow=-1)
                 each._engine.pool._pre_ping = True  # A connection may have outlived a restart of the server.
@@ -241,12 +239,10 @@ def keep_connections(holder: Any) -> None:
     elif type(storage).__name__ == "SqliteEventLogStorage":
         _keep_sqlite_connections(storage)
         storage.has_table = cache(storage.has_table)
-        is_migrated = storage.has_asset_key_index_cols()  # Dagster would ask again for each event.
-        storage._has_asset_key_index_cols_on_connection = lambda _: is_migrated
 
 
 def _keep_sqlite_connections(storage: Any) -> None:
-    connect_anew, dispose = storage._connect, storage.dispose
+    connect_anew, store, dispose = storage._connect, storage.store_event, storage.dispose
     engines: dict[str, sa.Engine] = {}
 
     def close() -> None:
@@ -274,8 +270,13 @@ def _keep_sqlite_connections(storage: Any) -> None:
         with (engines.get(shard) or new_engine(shard)).begin() as connection:
             yield connection
 
+    def store_visibly(event: dg.EventLogEntry) -> None:
+        """A run's page waits for a change to the shard's file, and the event is only in its log so far."""
+        store(event)
+        os.utime(storage.path_for_shard(event.run_id))
+
     def dispose_all() -> None:
         close()
         dispose()
 
-    storage._connect, storage.dispose = connect, dispose_all
+    storage._connect, storage.store_event, storage.dispose = connect, store_visibly, dispose_all

@@ -14,7 +14,6 @@ from lakehouse.errors import UsageError
 # Where the project's dagster.yaml sends a plain `dagster dev`, whose own home is a temporary folder.
 _EMBEDDED_STORAGE = {"sqlite": {"base_dir": ".lakehouse/dagster"}}
 _INSTANCE_CLASS = {"module": "lakehouse.orchestration.backfills", "class": "Instance"}
-_POSTGRES_STORAGE = {"module": "lakehouse.orchestration.postgres_storage", "class": "PostgresStorage"}
 
 
 def dagster_home(project: Project) -> Path:
@@ -32,8 +31,6 @@ def dagster_home(project: Project) -> Path:
     settings |= (yaml.safe_load(written.read_bytes()) or {}) if written.exists() else {}
     if settings.get("storage") == _EMBEDDED_STORAGE:
         del settings["storage"]
-    elif postgres := (settings.get("storage") or {}).get("postgres"):
-        settings["storage"] = {"custom": {**_POSTGRES_STORAGE, "config": postgres}}
     with FileLock(home / "lock"):
         draft = home / "dagster.yaml.new"
         draft.write_text(yaml.safe_dump(settings), encoding="utf-8")

@@ -3,6 +3,7 @@
 import logging
 import re
 from pathlib import Path
+from queue import Queue
 from types import SimpleNamespace
 
 import dagster as dg
@@ -86,6 +87,18 @@ def test_materializations_are_stored_together(instance):
         (run.run_id, each) for each in events
     ]
     assert instance.get_asset_records([KEY])[0].asset_entry.last_materialization_record == records[-1]
+
+
+def test_a_runs_page_hears_of_events_that_a_kept_connection_writes(tmp_path):
+    home = str(tmp_path)
+    with dg.DagsterInstance.local_temp(home) as instance, dg.DagsterInstance.local_temp(home) as webserver:
+        compat.keep_connections(instance)
+        run, heard = instance.create_run_for_job(dg.GraphDefinition("empty").to_job()), Queue()
+        instance.report_engine_event("first", run)
+        webserver.watch_event_logs(run.run_id, None, lambda entry, _: heard.put(entry.message))
+        instance.report_engine_event("second", run)
+        assert [heard.get(timeout=90), heard.get(timeout=90)] == ["first", "second"]
+    assert not list(tmp_path.rglob("*-wal"))
 
 
 def test_only_the_tagged_step_plans_fewer_days(tmp_path):
