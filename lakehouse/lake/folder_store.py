@@ -120,7 +120,17 @@ class FolderStore(Store):
         return FolderUpload(self._root, key)
 
     def copy(self, key: str, to_key: str) -> None:
-        self._write(to_key, self.chunks(key))
+        """No file is ever changed in place, so a second name for it is as good as a copy."""
+        draft, target = self._root / _UPLOADS / uuid.uuid4().hex, self._root / to_key
+        try:
+            draft.hardlink_to(self._root / key)
+            os.utime(draft)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            draft.replace(target)
+        except OSError:  # The file system has no links, or there is a fault that writing will name.
+            self._write(to_key, self.chunks(key))
+        finally:
+            draft.unlink(missing_ok=True)
 
     def delete(self, keys: list[str]) -> None:
         for key in keys:

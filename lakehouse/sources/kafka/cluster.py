@@ -33,7 +33,7 @@ try:
 except ImportError:
     raise SetupError("Kafka needs a client. Install it with: pip install 'lakehouse[kafka]'") from None
 
-_FIRST_MESSAGES, _MOST_MESSAGES = 100, 20_000
+_FIRST_MESSAGES, _MOST_MESSAGES = 100, 5_000  # More would outgrow the processor's cache.
 _POLL_SECONDS = 0.02
 _REFUSALS = ("AUTHENTICATION", "AUTHORIZATION", "SASL", "_SSL", "INVALID_ARG", "TOPIC_EXCEPTION")
 _TUNING = {"fetch.wait.max.ms": 50, "fetch.queue.backoff.ms": 10, "queued.max.messages.kbytes": 32 * 2**10}
@@ -205,8 +205,8 @@ class Cluster:
 def _within(messages: list[Any], ends: dict[int, int]) -> Fetched:
     """Leaves out the client's notices and what lies past `ends`, from which it takes finished partitions."""
     is_message = np.ones(len(messages), bool)
-    errors = list(map(Message.error, messages))
-    for at, error in enumerate(errors) if any(map(is_not, errors, repeat(None))) else ():
+    has_notices = any(map(is_not, map(Message.error, messages), repeat(None)))
+    for at, error in enumerate(map(Message.error, messages)) if has_notices else ():
         is_message[at] = error is None
         if error is not None and error.code() != KafkaError._PARTITION_EOF and not _is_about_the_group(error):
             raise KafkaException(error)
