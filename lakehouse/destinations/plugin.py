@@ -15,7 +15,7 @@ from lakehouse.destinations import Destination, Manifest
 from lakehouse.destinations.counts import RowCounts
 from lakehouse.destinations.sql.engines.engine import Engine
 from lakehouse.destinations.sql.history import published, refuse_older
-from lakehouse.destinations.sql.records import LoadedDay
+from lakehouse.destinations.sql.records import LoadedDay, Loads
 from lakehouse.destinations.sql.warehouse import LoadResult, Warehouse, refuse_lacking
 from lakehouse.errors import UsageError
 from lakehouse.hiding import hiding_values
@@ -55,11 +55,13 @@ class PluginWarehouse(Warehouse):
         self._receipts.clear()
         self._destination.close()
 
-    def loads(self, table: Table[Any]) -> dict[date, LoadedDay]:
-        self._receipts.pop(table, None)
-        return {day: receipt.load for day, receipt in self._held(table).items()}
-
-    held_days = loads
+    def recorded(self, tables: Sequence[Table[Any]], since: date | None = None) -> dict[Table[Any], Loads]:
+        found = {}
+        for table in tables:
+            self._receipts.pop(table, None)
+            held = {day: receipt.load for day, receipt in self._held(table).items()}
+            found[table] = Loads(held, held)
+        return found
 
     def _held(self, table: Table[Any]) -> dict[date, _Receipt]:
         if table not in self._receipts:

@@ -47,9 +47,13 @@ class Lake:
         self._erasures: dict[Table[Any], int] = {}
 
     def raw(self, table: Table[Any], day: date) -> RawDay:
+        return RawDay(self.store, table, day, self.note_erasures(table))
+
+    def note_erasures(self, table: Table[Any]) -> int:
+        """Their number when this was first asked, which must be before the source is read."""
         if table not in self._erasures:
             self._erasures[table] = count_erasures(self.store, table)
-        return RawDay(self.store, table, day, self._erasures[table])
+        return self._erasures[table]
 
     def clean(self, table: Table[Any], day: date) -> Partition[CleanManifest]:
         return self._described(CleanManifest, "clean", table, day)

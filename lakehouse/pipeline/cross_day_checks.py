@@ -1,6 +1,6 @@
 """Checks that look beyond one day's rows: its neighbours, other tables, and the calendar. They only warn."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from typing import Any
 
@@ -9,6 +9,7 @@ from lakehouse.config.days import ONE_DAY, days_between
 from lakehouse.config.project import Table
 from lakehouse.core.columns.limits import Limits
 from lakehouse.core.columns.names import DS
+from lakehouse.destinations.sql.records import LoadedDay
 from lakehouse.destinations.sql.warehouse import Warehouse
 from lakehouse.errors import UsageError
 from lakehouse.hiding import shown
@@ -45,7 +46,15 @@ class CrossDayChecks:
                 yield CheckResult(name=name, outcome="could not run", observed=shown(str(error), [table]))
 
     def freshness(self, table: Table[Any]) -> CheckResult:
-        loaded = self._warehouse.loaded_versions(table)
+        return self.freshnesses([table])[table]
+
+    def freshnesses(self, tables: Sequence[Table[Any]]) -> dict[Table[Any], CheckResult]:
+        """For tables of one source."""
+        since = min(map(built_in.newest_expected_day, tables), default=None)
+        found = self._warehouse.recorded(tables, since) if tables else {}
+        return {table: self._freshness(table, loads.loaded) for table, loads in found.items()}
+
+    def _freshness(self, table: Table[Any], loaded: Mapping[date, LoadedDay]) -> CheckResult:
         complete = set()
         for day in days_between(built_in.newest_expected_day(table), table.source.project.today()):
             if day in loaded and (clean := self._lake.clean(table, day).manifest) and clean.captured:
@@ -53,7 +62,7 @@ class CrossDayChecks:
                 is_whole = (
                     raw and raw.version == clean.raw_version and (raw.state == "sealed" or table.is_full)
                 )
-                complete |= {day} if is_whole and loaded[day] == clean.version else set()
+                complete |= {day} if is_whole and loaded[day].version == clean.version else set()
         return built_in.freshness(table, complete)
 
     def _rows(self, table: Table[Any], day: date) -> int | None:

@@ -7,10 +7,12 @@ from datetime import date
 from functools import partial
 from typing import Any
 
+from lakehouse.config.days import ONE_DAY
 from lakehouse.config.project import Table
 from lakehouse.core.redaction import redact
 from lakehouse.destinations.counts import RowCounts
 from lakehouse.destinations.sql.early_load import EarlyLoad
+from lakehouse.destinations.sql.joined_days import MOST_ROWS
 from lakehouse.destinations.sql.warehouse import LoadResult, Warehouse
 from lakehouse.errors import DataError
 from lakehouse.lake.lake import Lake
@@ -24,6 +26,7 @@ from lakehouse.pipeline.repair.rebuild import build_on_raw
 from lakehouse.transform.quality.built_in import duplicate_keys
 
 _SECONDS_BETWEEN_LOADS = 3
+_LEAST_DAYS_TOGETHER = 8
 _REKEYED = "`_id` has a second BSON type, so the table was rebuilt with the type in its key."
 
 Published = Mapping[Table[Any], CleanManifest]
@@ -82,9 +85,14 @@ class Loader:
         ]
         outcomes += [Warned(str(table), _REKEYED) for table in rekeyed]
         with self._warehouse:
-            outcomes += [each for day in ready for each in self._load_day(day, *ready[day])]
-            for table in self._tables if is_last else ():
-                outcomes.append(Checked(table, Layer.WAREHOUSE, None, self._cross_checks.freshness(table)))
+            for span in _small_spans(ready):
+                if len(span) >= _LEAST_DAYS_TOGETHER:
+                    self._loaded_early |= self._warehouse.load_together(
+                        ready[span[0]][0], span, self._load_id
+                    )
+                outcomes += [each for day in span for each in self._load_day(day, *ready[day])]
+            for table, result in self._cross_checks.freshnesses(self._tables if is_last else ()).items():
+                outcomes.append(Checked(table, Layer.WAREHOUSE, None, result))
         for table in self._tables if is_last else ():
             if records[table].unreported and (change := despite_races(partial(self._take_change, table))):
                 outcomes.append(SchemaChanged(str(table), change))
@@ -129,3 +137,22 @@ class Loader:
                 )
             for check in self._cross_checks.references(table, day):
                 yield Checked(table, Layer.WAREHOUSE, day, check)
+
+
+def _small_spans(ready: Mapping[date, tuple[Sequence[Table[Any]], Published]]) -> Iterator[list[date]]:
+    """Cuts the days into consecutive ones that have the same tables, and few rows in all."""
+    span: list[date] = []
+    rows = 0
+    for day, (tables, published) in ready.items():
+        own = (
+            sum(flat.rows for each in published.values() for flat in each.tables)
+            if published
+            else MOST_ROWS + 1
+        )
+        if span and (day != span[-1] + ONE_DAY or tables != ready[span[0]][0] or rows + own > MOST_ROWS):
+            yield span
+            span, rows = [], 0
+        span.append(day)
+        rows += own
+    if span:
+        yield span

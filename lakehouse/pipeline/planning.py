@@ -17,7 +17,8 @@ from lakehouse.pipeline.outcomes import Layer
 from lakehouse.pipeline.repair.erasures import has_unfinished_erasure
 from lakehouse.pipeline.repair.losses import refuse_losses
 from lakehouse.pipeline.repair.wrong_clock import MistimedDays
-from lakehouse.pipeline.state import surveyed_states, take_survey
+from lakehouse.pipeline.state import surveyed_states
+from lakehouse.pipeline.survey import Survey
 from lakehouse.pipeline.work import Work
 from lakehouse.sources.reader import open_reader
 
@@ -27,10 +28,13 @@ def pending_work(tables: Sequence[Table[Any]], lake: Lake, warehouse: Warehouse)
     work: dict[date, list[Table[Any]]] = {}
     source = tables[0].source
     refreshes = Refreshes(source, lake.store)
+    for table in tables:
+        lake.record(table)  # Refuses a table that was written under other settings.
+    with warehouse:
+        recorded = warehouse.recorded(tables)
     with closing(open_reader(source)) as reader:
-        for table in tables:
-            with warehouse:
-                survey, loaded = take_survey(table, lake, warehouse)
+        for table, (held, loaded) in recorded.items():
+            survey = Survey(table, lake, loaded or held)
             refuse_losses(survey)
             (mistimed := MistimedDays(survey)).refuse_if_doubtful()
             states = list(surveyed_states(survey, loaded, warehouse.limits, (), with_values=False))
@@ -66,12 +70,10 @@ def planned_work(tables: Sequence[Table[Any]], days: tuple[date, date] | None, l
 
 def never_loaded(project: Project, lake: Lake, warehouse: Warehouse) -> set[Table[Any]]:
     """Tables that the warehouse does not have yet, so that no dbt model can read them."""
-    tables = [table for source in project.sources.values() for table in source.tables.values()]
     with warehouse:
         return {
             table
-            for table in tables
-            if not (
-                any(flat.columns for flat in lake.record(table).tables) and warehouse.loaded_versions(table)
-            )
+            for source in project.sources.values()
+            for table, loads in warehouse.recorded(list(source.tables.values())).items()
+            if not (any(flat.columns for flat in lake.record(table).tables) and loads.loaded)
         }

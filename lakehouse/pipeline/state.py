@@ -67,7 +67,9 @@ def day_states(
 
     Only `with_values` are the clean manifests sure to have their previews, samples, reasons and warnings.
     """
-    survey, loaded = take_survey(table, lake, warehouse)
+    lake.record(table)  # Refuses a table that was written under other settings.
+    held, loaded = warehouse.recorded([table])[table]
+    survey = Survey(table, lake, loaded or held)
     today, losses = table.source.project.today(), find_losses(survey)
     problems = {loss.day or today: f"{loss.problem}; {remedy(table)}" for loss in reversed(losses)}
     if (mistimed := MistimedDays(survey, may_probe=False)).days:
@@ -75,13 +77,6 @@ def day_states(
     lost = {loss.day for loss in losses if loss.day}
     for state in surveyed_states(survey, loaded, warehouse.limits, lost, with_values=with_values):
         yield replace(state, error=problems[state.day], has_stopped=False) if state.day in problems else state
-
-
-def take_survey(table: Table[Any], lake: Lake, warehouse: Warehouse) -> tuple[Survey, dict[date, LoadedDay]]:
-    """A survey of the whole table, and the days that count as loaded."""
-    lake.record(table)  # Refuses a table that was written under other settings.
-    loaded = warehouse.loads(table)
-    return Survey(table, lake, loaded or warehouse.held_days(table)), loaded
 
 
 def surveyed_states(

@@ -23,7 +23,7 @@ from lakehouse.destinations.iceberg.engine import DATABASE, Iceberg
 from lakehouse.destinations.iceberg.snapshots import expired
 from lakehouse.destinations.iceberg.storage import ACCESS_VARIABLE
 from lakehouse.destinations.sql.engines.engine import DbtTarget
-from lakehouse.destinations.sql.records import LoadedDay
+from lakehouse.destinations.sql.records import Loads
 from lakehouse.destinations.sql.relations import OWN_SCHEMA
 from lakehouse.destinations.sql.target_tables import TargetTables
 from lakehouse.destinations.sql.warehouse import Warehouse
@@ -48,9 +48,9 @@ class IcebergWarehouse(Warehouse):
     def check(self) -> None:
         self._engine.catalog.namespaces()
 
-    def loads(self, table: Table[Any]) -> dict[date, LoadedDay]:
+    def recorded(self, tables: Sequence[Table[Any]], since: date | None = None) -> dict[Table[Any], Loads]:
         self._finish_pending()
-        return super().loads(table)
+        return super().recorded(tables, since)
 
     def _finish_pending(self) -> None:
         """A killed rebuild leaves no day to load, so finishing its commit cannot wait for the next load."""

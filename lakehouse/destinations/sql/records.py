@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import Field
 
@@ -64,6 +64,15 @@ class LoadedDay:
     def is_newer_than(self, raw: RawManifest) -> bool:
         """A day's commits only rise, so this raw day is from a backup or from another lake."""
         return raw.commit <= self.raw_commit and raw.version != self.raw_version
+
+
+class Loads(NamedTuple):
+    """What the record of loads says of a table."""
+
+    held: dict[date, LoadedDay]
+    """The days whose rows it has, even if it needs a rebuild."""
+    loaded: dict[date, LoadedDay]
+    """None count as loaded once a table has been dropped, or its key or load mode has changed."""
 
 
 class Layout(Record):
@@ -141,7 +150,7 @@ class Records:
         self.add("layouts", [(table.source.name, table.name, layout.model_dump_json())])
 
     def days(
-        self, tables: Sequence[Table[Any]], only: date | None = None
+        self, tables: Sequence[Table[Any]], only: date | None = None, *, since: date | None = None
     ) -> dict[str, dict[date, LoadedDay]]:
         days_of: dict[str, dict[date, LoadedDay]] = {table.name: {} for table in tables}
         origin = "0, ''" if self._added_columns else "raw_commit, raw_version"
@@ -149,6 +158,7 @@ class Records:
             f"SELECT table_name, ds, version, captured, {origin}, "
             "EXTRACT(EPOCH FROM started_at), EXTRACT(EPOCH FROM finished_at) "
             f"FROM {self._loads} WHERE {self._current(tables, only)}"
+            + (f" AND ds >= {self._engine.literal(since)}" if since else "")
         ):
             started, finished = (datetime.fromtimestamp(float(each), UTC) for each in seconds)
             days_of[name][day] = LoadedDay(

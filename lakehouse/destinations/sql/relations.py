@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
 
 from lakehouse.core.columns import types
 from lakehouse.core.columns.names import fold_path
@@ -37,6 +38,7 @@ class SqlType:
     """In bytes, for engines that size their text."""
 
     @classmethod
+    @cache
     def from_catalog(cls, type_name: str) -> "SqlType | None":
         """None for a type that no load would have chosen."""
         name, *sizes = re.split(r"[(,]", type_name.lower().removesuffix(")"))

@@ -1,7 +1,7 @@
 """Loads one day of one table, or rebuilds the table, inside a source's transaction."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -117,18 +117,26 @@ class TableLoad:
         self.history = History(self.engine.lake, self.table, dict)
         draft = TargetTables(self.engine, self.table, None, temporary=True)
         draft.fit(manifests[::-1] if newest_first else manifests)
+        counts = self.counts
+        counts.superseded, counts.conflicts, removed = 0, Counter(), counts.removed.copy()
+        self._apply_joined(draft, manifests)
+        counts.take_back(removed)
+        self._take_over(draft)
+
+    def add_days(self, manifests: Sequence[CleanManifest]) -> None:
+        """Loads consecutive days that the table does not hold. May raise `RevisedDay`."""
+        self.targets.fit(manifests)
+        self._apply_joined(self.targets, manifests)
+
+    def _apply_joined(self, targets: TargetTables, manifests: Sequence[CleanManifest]) -> None:
         # What a whole copy of a table changes depends on the days around it.
         stands_alone = self.table.load is LoadMode.REPLACE or (
             self.table.load.needs_key and self.table.is_full
         )
         is_daily = stands_alone or self.engine.reads_the_lake
-        counts = self.counts
-        counts.superseded, counts.conflicts, removed = 0, Counter(), counts.removed.copy()
         for run in ([each] for each in manifests) if is_daily else joinable_runs(manifests):
-            self._apply(draft, joined(run), False)
+            self._apply(targets, joined(run), False)
             self.history.applied |= {manifest.ds: manifest for manifest in run}
-        counts.take_back(removed)
-        self._take_over(draft)
 
     def _take_over(self, draft: TargetTables) -> None:
         targets = self.targets

@@ -3,9 +3,10 @@
 import random
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 from itertools import count
 from typing import Any, Self, TypeVar
 
@@ -18,15 +19,17 @@ from lakehouse.core.columns.names import SEPARATOR
 from lakehouse.destinations.counts import RowCounts
 from lakehouse.destinations.sql.engines.engine import DbtTarget, Engine, OutsideTransaction
 from lakehouse.destinations.sql.grants import update_grants
-from lakehouse.destinations.sql.history import published, refuse_older
+from lakehouse.destinations.sql.history import RevisedDay, published, refuse_older
+from lakehouse.destinations.sql.joined_days import shared_out
 from lakehouse.destinations.sql.migrations import Migrations
-from lakehouse.destinations.sql.records import Layout, LoadedDay, Records, Stamp
+from lakehouse.destinations.sql.records import Layout, LoadedDay, Loads, Records, Stamp
 from lakehouse.destinations.sql.relations import OWN_SCHEMA
 from lakehouse.destinations.sql.table_load import TableLoad
 from lakehouse.destinations.sql.target_tables import TargetTables
 from lakehouse.errors import ConflictError, DataError, PermanentError, UsageError
 from lakehouse.hiding import hiding_values
 from lakehouse.lake.lake import Lake
+from lakehouse.lake.manifest import CleanManifest
 from lakehouse.lake.refresh_note import refuse_half_refreshed
 from lakehouse.registry import DESTINATIONS
 
@@ -81,25 +84,28 @@ class Warehouse:
         return {day: loaded.version for day, loaded in self.loads(table).items()}
 
     def loads(self, table: Table[Any]) -> dict[date, LoadedDay]:
-        """Nothing counts as loaded once a table has been dropped, or its key or load mode has changed."""
-        return self._days_if(table, lambda each: each.is_whole and not each.changed_settings)
+        return self.recorded([table])[table].loaded
 
     def held_days(self, table: Table[Any]) -> dict[date, LoadedDay]:
-        """The days whose rows the table has, even if it needs a rebuild."""
-        return self._days_if(table, lambda each: each.top.exists)
+        return self.recorded([table])[table].held
+
+    def recorded(self, tables: Sequence[Table[Any]], since: date | None = None) -> dict[Table[Any], Loads]:
+        """For tables of one source. It may leave out the days before `since`."""
+        if not (tables and self._engine.exists and (records := Records(self._engine)).exist):
+            return dict.fromkeys(tables, Loads({}, {}))
+        layouts, found = records.layouts(tables), {}
+        days_of = records.days(tables, since=since)
+        for table, targets in zip(tables, self._target_tables(tables, layouts), strict=True):
+            own = days_of[table.name] if targets.is_recorded else {}
+            is_usable = targets.is_whole and not targets.changed_settings
+            found[table] = Loads(own if targets.top.exists else {}, own if is_usable else {})
+        return found
 
     def layout(self, table: Table[Any]) -> Layout | None:
         """How the table was loaded, if that is on record."""
         if not (self.speaks_sql and self._engine.exists and (records := Records(self._engine)).exist):
             return None
         return records.layouts([table]).get(table.name)
-
-    def _days_if(self, table: Table[Any], counts: Callable[[TargetTables], bool]) -> dict[date, LoadedDay]:
-        if not (self._engine.exists and (records := Records(self._engine)).exist):
-            return {}
-        layouts = records.layouts([table])
-        [targets] = self._target_tables([table], layouts)
-        return records.days([table])[table.name] if layouts and counts(targets) else {}
 
     def load(
         self,
@@ -114,14 +120,8 @@ class Warehouse:
         """
 
         def load_all(records: Records, loads: list[TableLoad]) -> list[LoadResult]:
+            _prepare(loads)
             loaded_days, results = records.days(tables, day), []
-            for load in loads:
-                targets = load.targets
-                if not (targets.is_recorded and targets.is_whole):
-                    load.start_afresh()
-                    loaded_days[load.table.name].clear()
-                elif changes := targets.changed_settings:
-                    raise targets.needs_rebuild(", and ".join(changes))
             fill_early({load.table: load for load in loads if not loaded_days[load.table.name]})
             for load in loads:
                 loaded = loaded_days[load.table.name].get(day)
@@ -130,12 +130,36 @@ class Warehouse:
                 if is_changed := not (loaded and loaded.version == version):
                     refuse_older(self._engine.lake, load.table, day, loaded)
                     load.load(manifest, loaded)
-                rows = {flat.name: flat.rows for flat in manifest.tables}
-                results.append(LoadResult(load.table, version, rows, is_changed, load.counts))
+                results.append(LoadResult(load.table, version, _rows(manifest), is_changed, load.counts))
             self._complete_revised_days(records, loads, set() if any(loaded_days.values()) else {day})
             return results
 
         return self._write(tables, load_id, load_all)
+
+    def load_together(
+        self, tables: Sequence[Table[Any]], span: Sequence[date], load_id: str
+    ) -> dict[date, list[LoadResult]]:
+        """Loads consecutive days of some tables in one transaction, if none of them is loaded yet.
+
+        Returns no results where the days have to be loaded one by one, which also reports any fault.
+        """
+
+        def load_all(records: Records, loads: list[TableLoad]) -> dict[date, list[LoadResult]]:
+            _prepare(loads)
+            if any(held.keys() & span for held in records.days(tables, since=span[0]).values()):
+                return {}
+            lake = self._engine.lake
+            results: dict[date, list[LoadResult]] = {day: [] for day in span}
+            for load in loads:
+                manifests = list(lake.store.map(partial(published, lake, load.table), span))
+                load.add_days(manifests)
+                for each, counts in zip(manifests, shared_out(load.counts, manifests), strict=True):
+                    results[each.ds].append(LoadResult(load.table, each.version, _rows(each), True, counts))
+            return results
+
+        with suppress(RevisedDay, DataError, ConflictError):
+            return self._write(tables, load_id, load_all) if self.takes_batches else {}
+        return {}
 
     def _complete_revised_days(self, records: Records, loads: list[TableLoad], done: set[date]) -> None:
         """Where one table has had to load a day's revision, the source's other tables load theirs too."""
@@ -302,6 +326,19 @@ class Warehouse:
                 if (conflict := next(conflicts)) == _ATTEMPTS:
                     raise
                 time.sleep(random.uniform(0, 0.05 * 2**conflict))
+
+
+def _prepare(loads: Iterable[TableLoad]) -> None:
+    for load in loads:
+        targets = load.targets
+        if not (targets.is_recorded and targets.is_whole):
+            load.start_afresh()
+        elif changes := targets.changed_settings:
+            raise targets.needs_rebuild(", and ".join(changes))
+
+
+def _rows(manifest: CleanManifest) -> dict[str, int]:
+    return {flat.name: flat.rows for flat in manifest.tables}
 
 
 def refuse_lacking(

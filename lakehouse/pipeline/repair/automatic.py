@@ -79,11 +79,12 @@ class AutomaticRepairs:
         loads = {}
         # Extraction goes on while the warehouse is down. The load then reports that, and has its own check.
         with suppress(LakehouseError), self._warehouse:
-            for table in (each for each in self._layers if Layer.WAREHOUSE in self._layers[each]):
-                loads[table] = self._warehouse.held_days(table)
+            loads = self._warehouse.recorded(
+                [each for each in self._layers if Layer.WAREHOUSE in self._layers[each]]
+            )
         surveys = []
         for table in self._layers:
-            held = loads.get(table, {})
+            held = loads[table].held if table in loads else {}
             chosen = {*days, max(held, default=days[0])}
             # What is new in a drop folder depends on all its days.
             is_whole = len(chosen) > _MOST_DAYS_TO_LIST or table.config.capture is Capture.DROP_FOLDER

@@ -1,6 +1,6 @@
 """Reads a table from its source for a comparison."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from datetime import date
@@ -19,7 +19,9 @@ from lakehouse.privacy.privacy_filter import PrivacyFilter
 from lakehouse.sources.reader import Reader, WindowReader, open_reader, read_day
 
 
-def read_source(table: Table[Any], lake: Lake, reader: Reader, chosen: Iterable[date] | None = None) -> Dated:
+def read_source(
+    table: Table[Any], lake: Lake, reader: Reader, chosen: Iterable[date] | None = None
+) -> Generator[tuple[date | None, pa.RecordBatch], None, None]:
     """What raw would be given now for the whole table, or for some days: masked, and without erased rows."""
     assert isinstance(reader, WindowReader)
     privacy_filter = PrivacyFilter(table, lake.store)

@@ -1,10 +1,11 @@
 """A sweep: compares tables with their source, adds the repairs to raw, then cleans and loads them."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from datetime import date
 from typing import Any
 
+from lakehouse.config import days
 from lakehouse.config.project import Table
 from lakehouse.config.table import LoadMode
 from lakehouse.core.redaction import explain
@@ -21,9 +22,10 @@ from lakehouse.pipeline.repair.wrong_clock import MistimedDays
 from lakehouse.pipeline.schema_changes import notice_changes
 from lakehouse.pipeline.state import day_states
 from lakehouse.pipeline.survey import Survey
+from lakehouse.pipeline.sweep.agreement import Agreement
 from lakehouse.pipeline.sweep.checksums import ChecksumComparison
-from lakehouse.pipeline.sweep.comparison import Comparison, Kind
-from lakehouse.pipeline.sweep.due import SweepRecord
+from lakehouse.pipeline.sweep.comparison import Comparison, Dated, Kind
+from lakehouse.pipeline.sweep.due import SMALL_ROWS, SweepRecord
 from lakehouse.pipeline.sweep.reading import read_keys, read_source, removes
 from lakehouse.pipeline.sweep.repairs import Repairs
 from lakehouse.pipeline.sweep.resync import Resync, is_compared
@@ -45,17 +47,16 @@ def sweep_due(tables: Sequence[Table[Any]], load_id: str, resync: Resync | None 
     with closing(open_reader(source)) as reader:
         for table in tables:
             try:
-                if resync or _is_due(table, lake, reader):
-                    done.append(
-                        _repair(table, lake, reader, force=bool(resync and resync.force), whole=bool(resync))
-                    )
-                    yield done[-1]
+                force = bool(resync and resync.force)
+                if swept := _repair(table, lake, reader, force=force, whole=bool(resync), if_due=not resync):
+                    done.append(swept)
+                    yield swept
             except PermanentError as error:
                 day = max(lake.raw_days(table), default=source.project.today())
                 failures.append(Failed(str(table), day, shown(explain(error), [table])))
     work = {day: [each.table for each in done if day in each.days] for swept in done for day in swept.days}
-    for chosen, days in consecutive(work):
-        yield from _load(chosen, days, load_id)
+    for chosen, span in consecutive(work):
+        yield from _load(chosen, span, load_id)
     yield from (_check(swept) for swept in done if swept.days and not resync)
     yield from failures
 
@@ -70,7 +71,8 @@ def sweep(table: Table[Any], load_id: str, *, force: bool = False) -> Iterator[O
         (mistimed := MistimedDays(survey)).refuse_if_doubtful()
         yield from mistimed.repair(warehouse, load_id)
     with closing(open_reader(table.source)) as reader:
-        swept = _repair(table, lake, reader, force=force, whole=False)
+        swept = _repair(table, lake, reader, force=force)
+    assert swept
     yield swept
     with open_warehouse(project, lake) as warehouse:
         # Not only this sweep's days: an earlier one may have crashed.
@@ -87,32 +89,58 @@ def sweep(table: Table[Any], load_id: str, *, force: bool = False) -> Iterator[O
         yield _check(swept)
 
 
-def _repair(table: Table[Any], lake: Lake, reader: Reader, *, force: bool, whole: bool) -> Swept:
+def _repair(
+    table: Table[Any],
+    lake: Lake,
+    reader: Reader,
+    *,
+    force: bool = False,
+    whole: bool = False,
+    if_due: bool = False,
+) -> Swept | None:
     """Makes raw equal the source. With `whole` it trusts no checksum."""
 
-    def attempt() -> Swept:
-        lake.raw(table, table.source.start_date)  # Notes the erasures that the rows will have been through.
+    def attempt() -> Swept | None:
+        lake.note_erasures(table)  # Those that the rows will have been through.
         raws = lake.raw_days(table)
+        last = SweepRecord(table, lake, raws)
+        if if_due and not (
+            last.is_due(lambda: bool(reader.checksums(table))) or lake.record(table).needs_fill
+        ):
+            return None
         if raws:
             notice_changes(table, lake, reader)
         record = lake.record(table)
         rows = sum(raw.rows for raw in raws.values())
         if not raws or (rows and not any(flat.columns for flat in record.tables)):
             return Swept(table)  # Until a day has passed, the key has no type.
-        with open_scratch(table.source.project) as scratch:
-            # Even a null has to be stored, or `scd2` would take the column's first value for its filling.
-            restates = record.needs_fill and table.load is LoadMode.SCD2 and bool(record.alterations)
-            comparison = Comparison(
-                table, lake, scratch, raws, removes=removes(table, reader), every_row=restates
-            )
-            is_large = rows >= _LEAST_ROWS_FOR_CHECKSUMS and not (whole or record.needs_fill)
-            checksums = reader.checksums(table) if is_large else None
-            by_checksums = checksums and ChecksumComparison(comparison, lake, checksums)
-            with reader.snapshot():
+        began, may_remove = days.now(), removes(table, reader)
+        is_large = rows >= _LEAST_ROWS_FOR_CHECKSUMS and not (whole or record.needs_fill)
+        checksums = reader.checksums(table) if is_large else None
+        agreement = Agreement(table, lake, raws, may_remove, record.tables)
+        with ExitStack() as stack:
+            with reader.snapshot(), closing(read_source(table, lake, reader)) as unread:
+                batches: Dated = unread
+                if if_due and rows < SMALL_ROWS and not record.needs_fill:
+                    if checksums:
+                        agreement.judge_sums(checksums)
+                    else:
+                        batches = agreement.judge_rows(batches)
+                if agreement.holds:
+                    last.save(began, rows)
+                    return Swept(table)
+                scratch = stack.enter_context(open_scratch(table.source.project))
+                # Even a null has to be stored, or `scd2` would take the column's first value for its filling.
+                restates = record.needs_fill and table.load is LoadMode.SCD2 and bool(record.alterations)
+                comparison = Comparison(table, lake, scratch, raws, removes=may_remove, every_row=restates)
+                comparison.began = began
+                by_checksums = checksums and ChecksumComparison(comparison, lake, checksums)
                 if by_checksums:
                     by_checksums.compare()
                 else:
-                    comparison.compare(read_source(table, lake, reader))
+                    comparison.compare(batches)
+            if not scratch.count("FROM differences"):
+                agreement.confirm()
             # A read can skip a row that is being changed, so it takes two to delete.
             if comparison.counts()[Kind.DELETED]:
                 comparison.spare(by_checksums.read_deleted() if by_checksums else read_keys(comparison, lake))
@@ -121,22 +149,17 @@ def _repair(table: Table[Any], lake: Lake, reader: Reader, *, force: bool, whole
                 _refuse_if_doubtful(comparison, live)
             if by_checksums:
                 by_checksums.learn()
-            days = Repairs(comparison, lake).store()
+            repaired = Repairs(comparison, lake).store()
             found = comparison.counts()
-        SweepRecord(table, lake, raws).save(comparison.began, live + found[Kind.MISSED] - found[Kind.DELETED])
+        last.save(began, live + found[Kind.MISSED] - found[Kind.DELETED])
         if record.needs_fill:
             found[Kind.CHANGED] = 0  # That is no fault of the cursor.
             despite_races(lambda: lake.record(table).finish_fill(record.source_columns))
         kinds = (Kind.MISSED, Kind.CHANGED, Kind.RESTORED, Kind.DELETED)
-        return Swept(table, live, tuple(days), **{kind.value: found[kind] for kind in kinds})
+        return Swept(table, live, tuple(repaired), **{kind.value: found[kind] for kind in kinds})
 
     with hiding_values([table]):
         return despite_races(attempt)
-
-
-def _is_due(table: Table[Any], lake: Lake, reader: Reader) -> bool:
-    record = SweepRecord(table, lake, lake.raw_days(table))
-    return record.is_due(lambda: bool(reader.checksums(table))) or lake.record(table).needs_fill
 
 
 def _refuse_if_doubtful(comparison: Comparison, live: int) -> None:
@@ -162,6 +185,6 @@ def _check(swept: Swept) -> Checked:
     return Checked(swept.table, Layer.WAREHOUSE, max(swept.days), found)
 
 
-def _load(tables: Sequence[Table[Any]], days: Sequence[date], load_id: str) -> Iterator[Outcome]:
+def _load(tables: Sequence[Table[Any]], span: Sequence[date], load_id: str) -> Iterator[Outcome]:
     layers = {table: {Layer.CLEAN, Layer.WAREHOUSE} for table in tables}
-    return run_tables(layers, days, ExtractOptions(), load_id)
+    return run_tables(layers, span, ExtractOptions(), load_id)

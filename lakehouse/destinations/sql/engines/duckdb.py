@@ -214,13 +214,14 @@ class DuckDB(Engine):
         return Relation((self._database, schema), name)
 
     def _catalog(self, tables: Sequence[tuple[str, str]]) -> Iterable[tuple[str, str, str, str]]:
-        if unknown := [table for table in tables if table not in self._known_columns]:
+        if not self._known_columns:
             found = self.rows(
                 "SELECT schema_name, table_name, column_name, data_type FROM duckdb_columns() "
                 "WHERE database_name = current_database() ORDER BY column_index"
             )
-            self._known_columns |= {table: [row for row in found if row[:2] == table] for table in unknown}
-        return [row for table in tables for row in self._known_columns[table]]
+            for row in found:
+                self._known_columns.setdefault(row[:2], []).append(row)
+        return [row for table in tables for row in self._known_columns.get(table, ())]
 
     def retype(self, relation: Relation, columns: Columns, *, keep_values: bool) -> None:
         """DuckDB alters no table that has an index, as a migration may have made."""

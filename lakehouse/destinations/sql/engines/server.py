@@ -229,4 +229,5 @@ class Server(Engine):
             f"WHERE n.nspname IN ({schemas}) AND c.relname IN ({names}) "
             "AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum"
         )
-        return [row for row in found if row[:2] in tables]
+        wanted = set(tables)
+        return [row for row in found if row[:2] in wanted]
