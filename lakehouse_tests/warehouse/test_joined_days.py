@@ -1,11 +1,11 @@
-"""A rebuild loads several small days at once, and gives what loading them one by one gave."""
+"""A rebuild or a backfill loads several small days at once, and gives what loading them one by one gave."""
 
 import random
 
 import pytest
 
 from lakehouse.destinations.sql import joined_days, table_load
-from lakehouse_tests.warehouse.feeding import only_on
+from lakehouse_tests.warehouse.feeding import day, only_on
 
 DAYS = 8
 
@@ -29,6 +29,8 @@ def draw_row(draw):
         {"load": "scd0", "key": ["id"], "cursor": "at"},
         {"load": "scd2", "key": ["id"], "cursor": "at"},
         {"load": "scd2", "key": ["id"], "deleted": "gone"},
+        {"load": "merge", "key": ["id"], "full": True},
+        {"load": "replace", "full": True},
     ],
     ids=lambda options: "-".join([options["load"], *list(options)[2:]]),
 )
@@ -43,11 +45,19 @@ def test_joined_days_give_the_rows_that_single_days_did(site, options, monkeypat
     for number in range(1, DAYS + 1):
         site.put(number, [draw_row(draw) for _ in range(4)])
     one_by_one = contents()
-    monkeypatch.setattr(joined_days, "_MOST_ROWS", 36)
+    monkeypatch.setattr(joined_days, "MOST_ROWS", 36)
     monkeypatch.setattr(table_load, "joined", lambda run: lengths.append(len(run)) or joined_days.joined(run))
 
     site.rebuild()
 
     assert contents() == one_by_one
-    assert 1 < len(lengths) < DAYS
+    assert "full" in options or 1 < len(lengths) < DAYS
     assert [result.changed for number in (1, DAYS) for result in site.load(number)] == [False, False]
+
+    site.sql("DROP TABLE s.t")
+    site.load(1, DAYS)  # The days between them go into a table that has earlier and later ones.
+    tables, between = list(site.source.tables.values()), [day(number) for number in range(2, DAYS)]
+
+    assert list(site.warehouse.load_together(tables, between, "together")) == between
+    assert contents() == one_by_one
+    assert site.warehouse.load_together(tables, between, "again") == {}
