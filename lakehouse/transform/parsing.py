@@ -57,7 +57,7 @@ class Parser:
                 return text.cast(to.arrow())
 
     def _number(self, text: pa.Array, to: ColumnType) -> pa.Array:
-        if _has_only_plain_digits(text, MAX_PRECISION - to.scale):
+        if _has_only_plain_digits(text) and not _may_overflow(text, to.scale):
             # The cast refuses `1-2`, and any number that a type other than double would change.
             with suppress(pa.ArrowInvalid):
                 numbers = text.cast(to.arrow())
@@ -103,7 +103,7 @@ def has_only_digits(text: pa.Array) -> bool:
     return bool(len(octets) and ord("0") <= octets.min() <= octets.max() <= ord("9"))
 
 
-def _has_only_plain_digits(text: pa.Array, longest: int) -> bool:
+def _has_only_plain_digits(text: pa.Array) -> bool:
     """Digits, points and minus signs, with no `007`, `.5` or `5.`: several times faster than a pattern."""
     octets = np.frombuffer(text_bytes(text), np.uint8)
     if not len(octets) or (lowest := octets.min()) < ord("-") or octets.max() > ord("9"):
@@ -116,12 +116,20 @@ def _has_only_plain_digits(text: pa.Array, longest: int) -> bool:
     if (first := octets.take(starts)).min() == ord("-"):
         starts = starts + (first == ord("-"))
         first = octets.take(starts, mode="clip")
-    if (ends - starts).max() > longest or first.min() < ord("0"):
-        return False
-    if lowest < ord("0") and octets.take(ends - 1).min() < ord("0"):
+    if first.min() < ord("0") or (lowest < ord("0") and octets.take(ends - 1).min() < ord("0")):
         return False
     after_zeros = starts[(first == ord("0")) & (ends - starts > 1)] + 1
     return bool((octets.take(after_zeros) == ord(".")).all())
+
+
+def _may_overflow(numbers: pa.Array, scale: int) -> bool:
+    """Arrow's decimal cast does so in silence, past 38 digits as written or at that scale."""
+    lengths = pc.binary_length(numbers)
+    if (longest := pc.max(lengths).as_py() or 0) <= MAX_PRECISION - scale:
+        return False
+    points = pc.find_substring(numbers, ".")
+    whole_digits = pc.max(pc.if_else(pc.less(points, 0), lengths, points)).as_py()
+    return bool(max(longest, whole_digits + scale) > MAX_PRECISION)
 
 
 def wall_clock(moments: pa.Array, zone: ZoneInfo) -> pa.Array:
@@ -135,10 +143,19 @@ def survives_double(numbers: pa.Array, doubles: pa.Array | None = None) -> pa.Ar
         doubtful = pc.or_(doubtful, pc.match_substring_regex(numbers, r"[eE][+-]?\d{3}"))
     if doubtful.true_count:
         doubles = numbers.cast(pa.float64()) if doubles is None else doubles
-        doubtful = pc.and_(doubtful, pc.not_equal(only(doubles, doubtful).cast(pa.string()), numbers))
+        shortest = only(doubles, doubtful).cast(pa.string())
+        doubtful = pc.not_equal(shortest, numbers).fill_null(False)
+        if doubtful.true_count:  # With the same digits they differ only in notation, as 1e-05 and 0.00001 do.
+            ours, theirs = (_significant_digits(each.filter(doubtful)) for each in (shortest, numbers))
+            doubtful = pc.replace_with_mask(doubtful, doubtful, pc.not_equal(ours, theirs))
     doubtful = doubtful.fill_null(False)
     checked = map_values(numbers.filter(doubtful), is_a_double, pa.bool_())
     return pc.replace_with_mask(pc.invert(doubtful), doubtful, checked)
+
+
+def _significant_digits(numbers: pa.Array) -> pa.Array:
+    mantissas = pc.list_element(pc.split_pattern(pc.ascii_lower(numbers), "e"), 0)
+    return pc.ascii_trim(pc.replace_substring(mantissas, ".", ""), "-0")
 
 
 def cast_or_null(
@@ -155,8 +172,8 @@ def cast_or_null(
 
 
 def _written_out(numbers: pa.Array, to: ColumnType) -> pa.Array:
-    """Arrow's decimal cast overflows in silence, so exponents and very long numbers are worked out here."""
-    risky = f"[eE]|^.{{{MAX_PRECISION - to.scale + 1}}}"
+    """Works out what may overflow Arrow's cast, among numbers whose whole digits are known to fit."""
+    risky = f"[eE]|^.{{{MAX_PRECISION + 1}}}"
     is_risky = pc.match_substring_regex(numbers, risky).fill_null(False)
 
     def write_out(number: str) -> str | None:

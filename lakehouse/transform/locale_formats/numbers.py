@@ -32,7 +32,8 @@ def are_plain(text: pa.Array, decimal: Convention) -> bool:
         return False
     written = text_bytes(text).to_pybytes()
     octets = np.frombuffer(written, np.uint8)
-    if written and (octets.min() < ord("-") or octets.max() > ord("9") or b"/" in written):
+    has_others = written and (octets.min() < ord("-") or octets.max() > ord("9") or b"/" in written)
+    if has_others and (written.translate(None, b"0123456789.eE+-") or not _are_doubles(text)):
         return False
     if pc.min(pc.binary_length(text)).as_py() == 0 or (
         b"-" in written and pc.ends_with(text, "-").true_count
@@ -40,6 +41,14 @@ def are_plain(text: pa.Array, decimal: Convention) -> bool:
         return False
     if b"." in written and "." not in decimal.learned:
         decimal.choose(_proved(_readings(text[:_SAMPLE_ROWS])), None)
+    return True
+
+
+def _are_doubles(text: pa.Array) -> bool:
+    try:
+        text.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return False
     return True
 
 
