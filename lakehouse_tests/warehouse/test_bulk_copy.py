@@ -1,7 +1,11 @@
 """Large batches, which the engines copy with other settings than small ones."""
 
+import numpy as np
+import pyarrow as pa
 import pytest
 
+from lakehouse.destinations.sql.warehouse import open_warehouse
+from lakehouse.lake.lake import open_lake
 from lakehouse_tests.project import D1, D2, ProjectFolder
 
 
@@ -26,3 +30,15 @@ def test_every_row_has_its_bookkeeping_and_no_setting_outlasts_the_copy(request,
     defaults = "SELECT count(column_default) FROM information_schema.columns WHERE table_name = 't'"
     assert project.sql(defaults) == [(0,)]
     project.cli("verify")
+
+
+def test_duckdb_has_its_threads_back_after_a_large_copy(tmp_path):
+    project = ProjectFolder(tmp_path).load()
+    with open_warehouse(project, open_lake(project)) as warehouse:
+        engine, asked = warehouse._engine, "SELECT current_setting('threads')"
+        before = engine.rows(asked)
+        with engine.transaction("s"):
+            engine.execute("CREATE TABLE t (n BIGINT)")
+            rows = [pa.record_batch({"n": np.arange(200_000)})]
+            assert engine.copy(engine.relation("main", "t"), rows) == 200_000
+        assert engine.rows(asked) == before

@@ -6,7 +6,7 @@ import re
 import shutil
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -38,6 +38,7 @@ _OUTSIDER_WAIT_SECONDS = 30.0
 _MOST_THREADS = 4  # Each needs its share of the memory limit.
 _OUT_OF_MEMORY = re.compile(r"Out of Memory Error|(failed to|could not) (pin|allocate) (block|data)")
 _RESULT_ROWS = 10_000
+_LARGE_BYTES = 2**20
 _LEAVES_CATALOG_ALONE = ("INSERT", "UPDATE", "DELETE", "BEGIN", "COMMIT", "CREATE TEMP", 'DROP TABLE "_')
 
 
@@ -258,7 +259,8 @@ class DuckDB(Engine):
             with self._errors():
                 self._connection.register("_incoming", stream)
             names = first.schema.names
-            rows = self.insert(relation, f"SELECT {listed(names)} FROM _incoming", names)
+            with self._sharing_cores() if first.get_total_buffer_size() > _LARGE_BYTES else nullcontext():
+                rows = self.insert(relation, f"SELECT {listed(names)} FROM _incoming", names)
         except LakehouseError:
             if stream.error:
                 raise stream.error from None
@@ -267,6 +269,18 @@ class DuckDB(Engine):
         if self._memory.grow_for(relation, rows, stream.bytes):
             self._apply_memory_limit()
         return rows
+
+    @contextmanager
+    def _sharing_cores(self) -> Iterator[None]:
+        """Leaves half to whatever makes the batches. A lone thread also spares DuckDB a copy of each."""
+        [(usual,)] = self.rows("SELECT current_setting('threads')")
+        self.rows(f"SET threads = {min(usual, (os.cpu_count() or 1) // 2 or 1)}")
+        try:
+            yield
+        finally:
+            if self._open is not None:
+                with suppress(LakehouseError):  # A failed transaction takes no statement.
+                    self.rows(f"SET threads = {usual}")
 
     def maintain(self, relations: Sequence[Relation]) -> None:
         for relation in relations:
