@@ -1,6 +1,7 @@
 """Finds, downloads and parses a table's files."""
 
 import hashlib
+import io
 import os
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -29,6 +30,8 @@ from lakehouse.sources.files.patterns import PathPattern, any_day
 from lakehouse.sources.files.settling import settled
 from lakehouse.sources.reader import WindowReader
 
+_LARGE_BYTES = 4 * BATCH_BYTES
+
 
 @dataclass(frozen=True)
 class Download:
@@ -36,15 +39,22 @@ class Download:
 
     entry: Entry
     file: IO[bytes]
-    sha256: str
+    checksum: str | Future[str]
+
+    @property
+    def sha256(self) -> str:
+        return self.checksum if isinstance(self.checksum, str) else self.checksum.result()
 
     @classmethod
     def of(cls, entry: Entry, file: IO[bytes]) -> "Download":
-        file.seek(0)
-        digest = hashlib.sha256()
-        while chunk := file.read(2**16):
-            digest.update(chunk)
-        download = cls(entry, file, digest.hexdigest())
+        """A large file on disk is hashed on a second thread, so that parsing need not wait for it."""
+        if (entry.size or 0) > _LARGE_BYTES and isinstance(getattr(file, "raw", None), io.FileIO):
+            thread, opened = ThreadPoolExecutor(1, thread_name_prefix="checksum"), os.fstat(file.fileno())
+            download = cls(entry, file, thread.submit(_sha256, _chunks_as_opened(entry, file, opened)))
+            thread.shutdown(wait=False)
+        else:
+            file.seek(0)
+            download = cls(entry, file, _sha256(iter(partial(file.read, 2**16), b"")))
         download.confirm_size()
         return download
 
@@ -52,6 +62,21 @@ class Download:
         if self.entry.size not in (None, self.file.seek(0, os.SEEK_END)):
             self.file.close()
             raise changed_meanwhile(self.entry)
+
+
+def _sha256(chunks: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _chunks_as_opened(entry: Entry, file: IO[bytes], opened: os.stat_result) -> Iterator[bytes]:
+    """Leaves the file's position to the parser. A checksum newer than its rows would hide a change."""
+    for position in range(0, opened.st_size, BATCH_BYTES):
+        yield os.pread(file.fileno(), BATCH_BYTES, position)
+    if os.fstat(file.fileno()).st_mtime_ns != opened.st_mtime_ns:
+        raise changed_meanwhile(entry)
 
 
 def _exclusion(options: FilesTable) -> Callable[[str], bool]:
@@ -164,6 +189,7 @@ class FilesReader(WindowReader):
         entry, remark = download.entry, partial(self.remark, table)
         batches = parse_file(entry.name, download.file, table.config, remark)
         yield from with_partition_columns(batches, entry, table.config, partial(remark, entry.name))
+        download.sha256  # noqa: B018 - the file must stay open until it is hashed
         download.confirm_size()
 
     def remark(self, table: Table[FilesTable], file_name: str, remark: str) -> None:

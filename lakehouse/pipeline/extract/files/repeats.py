@@ -39,6 +39,8 @@ class Renames(Repeats):
 
     def first_new_line(self, download: Download) -> int | None:
         name = download.entry.name
+        if not self._names:  # Spares waiting for the checksum.
+            return 1
         taken_as = self._names.get(_content(name, download.sha256, self._options), name)
         if taken_as == name or self._options.copies == "load":
             return 1
@@ -78,6 +80,8 @@ class EarlierArrivals(Repeats):
 
     def first_new_line(self, download: Download) -> int | None:
         name = download.entry.name
+        if not self._versions:
+            return 1
         versions = self._versions.get(name, [])[-_VERSIONS_TO_COMPARE:]
         taken_as = self._names.get(_content(name, download.sha256, self._options), [])
         if taken_as and versions and versions[-1].sha256 == download.sha256:
