@@ -14,7 +14,9 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
+from importlib import import_module
 from itertools import chain, count
+from pathlib import Path
 from queue import Queue
 from typing import Any
 from urllib.parse import urlsplit
@@ -150,10 +152,9 @@ def _flat(documents: pa.Table) -> Tables:
 
 
 def to_lake(job: Job, batches: Iterator[pa.Table]) -> None:
-    """Snappy Parquet, hashed, and sent to addresses that were signed in advance."""
+    """Snappy Parquet, hashed, and sent to addresses that were signed in advance, or written to paths."""
     for first in batches:
-        few = [name for name in first.column_names if pc.count_distinct(first[name][:2000]).as_py() < 500]
-        file = pa.BufferOutputStream()
+        few, file = _with_few_values(first), pa.BufferOutputStream()
         with pq.ParquetWriter(file, first.schema, use_dictionary=few, write_statistics=False) as writer:
             for batch in chain([first], batches):
                 writer.write_table(batch)
@@ -161,10 +162,31 @@ def to_lake(job: Job, batches: Iterator[pa.Table]) -> None:
                     break
         body, address = memoryview(file.getvalue()), urlsplit(job["uploads"].pop())
         hashlib.sha256(body)
+        if not address.netloc:
+            Path(address.path).write_bytes(body)
+            continue
         connection = http.client.HTTPConnection(address.netloc)
         connection.request("PUT", f"{address.path}?{address.query}", body)
         if (reply := connection.getresponse()).status != 200:
             raise OSError(reply.read())
+
+
+def _with_few_values(rows: pa.Table) -> list[str]:
+    return [name for name in rows.column_names if pc.count_distinct(rows[name][:2000]).as_py() < 500]
+
+
+def to_iceberg(folder: str, table: str, batches: Iterator[pa.Table]) -> None:
+    """One zstd file with statistics. PyIceberg is imported while that is written."""
+    first, path = next(batches), f"{folder}/{table}.parquet"
+    options = {"use_dictionary": _with_few_values(first), "store_decimal_as_integer": True}
+    module = ThreadPoolExecutor(1).submit(import_module, "pyiceberg.catalog.sql")
+    with pq.ParquetWriter(path, first.schema, compression="zstd", **options) as writer:
+        for batch in chain([first], batches):
+            writer.write_table(batch)
+    catalog = module.result().SqlCatalog("floor", uri=f"sqlite:///{path}.db", warehouse=folder)
+    catalog.create_namespace(table.partition(".")[0])
+    with catalog.create_table_transaction(table, first.schema) as creation:
+        creation.add_files([path], check_duplicate_files=False)
 
 
 def to_duckdb(database: Any, table: str, batches: Iterator[pa.Table]) -> None:
@@ -225,7 +247,8 @@ def main(job: Job) -> None:
         database = duckdb.connect(job["warehouse"])
         copies = [partial(to_duckdb, database, name) for name in names]
     else:
-        copies = [partial(to_postgres, job["warehouse"], name) for name in names]
+        copy = to_iceberg if job["engine"] == "iceberg" else to_postgres
+        copies = [partial(copy, job["warehouse"], name) for name in names]
     rows = ([raw, *clean, *clean] for raw, clean in READERS[job["source"]](job))
     fan_out(rows, [*[partial(to_lake, job)] * (1 + len(names)), *copies])
     os._exit(0)

@@ -15,7 +15,7 @@ import duckdb
 import yaml
 from pyiceberg.table import StaticTable
 
-from benchmarks import peers, with_dlt, with_lakehouse
+from benchmarks import peers, with_bare_script, with_dlt, with_lakehouse
 from benchmarks.datasets import DAY, MELTS, ORDERS, new_keys_among
 from benchmarks.fingerprint import SCHEMA, Fingerprint, fingerprints
 from benchmarks.measure import BenchmarkError, Measurement, measure, medians
@@ -24,7 +24,7 @@ from lakehouse_tests.servers.offline import isolate_environment
 
 FLAT, NESTED = Workload(MELTS, "csv", "duckdb"), Workload(ORDERS, "jsonl", "duckdb")
 SECTIONS = ("flat", "nested", "changes")
-OWN_COLUMNS = {"lakehouse": with_lakehouse.OWN_COLUMNS, "dlt": with_dlt.OWN_COLUMNS}
+OWN_COLUMNS = {tool.NAME: tool.OWN_COLUMNS for tool in (with_lakehouse, with_dlt, with_bare_script)}
 
 
 def load(tool: str, workload: Workload, rows: Input, folder: Path, limit: int | None = None) -> Measurement:
@@ -35,6 +35,12 @@ def load(tool: str, workload: Workload, rows: Input, folder: Path, limit: int | 
         return measure([Path(sys.executable).with_name(tool), "run", "--date", f"{rows.day:%F}"], folder, {})
     job = {"source": workload.source, "location": rows.location, "table": workload.dataset.table}
     job |= {"key": workload.dataset.key, "schema": SCHEMA, "engine": "iceberg", "warehouse": f"{folder}/lake"}
+    if tool == "floor":
+        (folder / "lake").mkdir()
+        known = {"columns": workload.dataset.columns, "item_columns": workload.dataset.item_columns}
+        files = [f"{folder}/lake/{n}.parquet" for n in range(with_bare_script.MOST_FILES)]
+        script = [sys.executable, "-P", str(peers.HERE / "bare_load.py")]
+        return measure([*script, json.dumps(job | known | {"uploads": files})], folder, {})
     # A first day is only appended, which is far faster than dlt's upsert and finds no repeated key.
     job["strategy"] = "append" if rows.day == DAY else "upsert"
     command = [peers.VENV / "bin" / "python", "-P", peers.HERE / "dlt_pipeline.py", json.dumps(job)]
@@ -91,7 +97,7 @@ def contest(
             raise BenchmarkError(f"{tool} left {found}, not {rows.counts} rows as {agreed}")
     for tool, run in ((tool, medians(own)) for tool, own in runs.items() if own):
         click.echo(
-            f"{title}, {tool}: {run.seconds:.1f} s, {run.cpu_seconds:.1f} CPU-s, "
+            f"{title}, {tool}: {run.seconds:.2f} s, {run.cpu_seconds:.1f} CPU-s, "
             f"{run.peak_bytes / 1e9:.2f} GB"
         )
 
@@ -118,7 +124,8 @@ def main(
         scratch = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="lakehouse-bench-")))
         testbed = Testbed(resources, inputs or scratch, scale)
         for section in sections:
-            folders = {tool: (inputs or scratch) / f"iceberg-{section}-{scale:g}-{tool}" for tool in tools}
+            able = [tool for tool in tools if (tool, section) != ("floor", "changes")]
+            folders = {tool: (inputs or scratch) / f"iceberg-{section}-{scale:g}-{tool}" for tool in able}
             workload = NESTED if section == "nested" else FLAT
             standing, rows = (
                 testbed.standing_and_changes()
