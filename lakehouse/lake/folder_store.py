@@ -3,10 +3,12 @@
 import errno
 import hashlib
 import os
+import time
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,6 +19,7 @@ from lakehouse.errors import ConflictError, SetupError, TransientError
 from lakehouse.lake.store import FileInfo, Store, Stored, Upload, discarded, gone, lost_race
 
 _UPLOADS = "_uploads"
+_FINE_TICK, _COARSE_TICK = 5 * 10**7, 3 * 10**9  # Nanoseconds. Some file systems keep only whole seconds.
 
 
 class FolderUpload(Upload):
@@ -25,10 +28,10 @@ class FolderUpload(Upload):
     def __init__(self, root: Path, key: str) -> None:
         self._root = root
         self._key = key
-        self._draft = root / _UPLOADS / uuid.uuid4().hex
+        self._draft = f"{root}/{_UPLOADS}/{uuid.uuid4().hex}"
         with self._writing():
-            self._draft.parent.mkdir(parents=True, exist_ok=True)
-            self._file = self._draft.open("wb")
+            _make_folder(self._draft)
+            self._file = open(self._draft, "wb")  # noqa: SIM115
 
     def write(self, data: bytes) -> None:
         with self._writing():
@@ -43,18 +46,18 @@ class FolderUpload(Upload):
 
     def publish(self) -> None:
         self.park()
-        target = self._root / self._key
+        target = f"{self._root}/{self._key}"
         with self._writing():
-            target.parent.mkdir(parents=True, exist_ok=True)
+            _make_folder(target)
             try:
-                self._draft.replace(target)
+                os.replace(self._draft, target)
             except FileNotFoundError:
                 raise discarded(self._key) from None
 
     def discard(self) -> None:
         with suppress(OSError):  # Closing flushes, which fails again on a full disk.
             self._file.close()
-        self._draft.unlink(missing_ok=True)
+        Path(self._draft).unlink(missing_ok=True)
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -71,6 +74,10 @@ class FolderStore(Store):
 
     def __init__(self, root: Path) -> None:
         self._root = root
+
+    @cached_property
+    def _lock(self) -> FileLock:
+        return FileLock(self._root / "_lock")
 
     def url(self, key: str = "") -> str:
         return str(self._root / key)
@@ -108,12 +115,12 @@ class FolderStore(Store):
             raise
 
     def swap(self, key: str, data: bytes, expected_tag: str | None) -> str:
-        with FileLock(self._root / "_lock"):
+        with self._lock:
             current = self.get(key)
             if (current.tag if current else None) != expected_tag:
                 raise lost_race(key)
             self.put(key, data)
-        _sync((self._root / key).parent)  # What this commit replaces is deleted next.
+        _sync(os.path.dirname(f"{self._root}/{key}"))  # What this commit replaces is deleted next.
         return _tag(data)
 
     def upload(self, key: str) -> Upload:
@@ -140,15 +147,11 @@ class FolderStore(Store):
                     path.parent.rmdir()
 
     def listing(self, folder: str) -> dict[str, FileInfo]:
-        found, top = {}, str(self._root / folder)
-        # Plain strings, since making a Path costs more than asking the disk.
-        for parent, _, names in os.walk(top, onerror=_refuse_unless_missing):
-            prefix = folder + parent.removeprefix(top).replace(os.sep, "/")
-            for name in names:
-                with suppress(FileNotFoundError):
-                    status = os.stat(f"{parent}/{name}")
-                    found[f"{prefix}/{name}"] = FileInfo(status.st_size, status.st_mtime)
-        return found
+        now = time.time_ns()
+        return {
+            key: FileInfo(status.st_size, status.st_mtime, _stamp(status, now))
+            for key, status in _walk(f"{self._root}/{folder}", folder)
+        }
 
     def discard_uploads(self, idle_since: datetime) -> int:
         removed = 0
@@ -160,13 +163,39 @@ class FolderStore(Store):
         return removed
 
 
-def _refuse_unless_missing(error: OSError) -> None:
-    """A folder that cannot be read is not an empty one."""
-    if not isinstance(error, FileNotFoundError):
-        raise SetupError(f"The lake cannot be read: {error}")
+def _walk(path: str, folder: str) -> Iterator[tuple[str, os.stat_result]]:
+    """With plain strings, since making a Path costs more than asking the disk."""
+    try:
+        with os.scandir(path) as found:
+            entries = list(found)
+    except FileNotFoundError:
+        return
+    except OSError as error:  # A folder that cannot be read is not an empty one.
+        raise SetupError(f"The lake cannot be read: {error}") from None
+    for entry in entries:
+        if not entry.is_dir():
+            try:
+                yield f"{folder}/{entry.name}", entry.stat()
+            except FileNotFoundError:
+                continue
+        elif not entry.is_symlink():
+            yield from _walk(entry.path, f"{folder}/{entry.name}")
 
 
-def _sync(folder: Path) -> None:
+def _stamp(status: os.stat_result, now: int) -> str | None:
+    """A file's times move in ticks, so one that has just been written could change again unseen."""
+    changed = status.st_ctime_ns
+    if now - changed < (_FINE_TICK if changed % 10**9 else _COARSE_TICK):
+        return None
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {changed}"
+
+
+def _make_folder(file: str) -> None:
+    if not os.path.isdir(folder := os.path.dirname(file)):
+        os.makedirs(folder, exist_ok=True)
+
+
+def _sync(folder: str) -> None:
     with suppress(OSError):  # Not every system can.
         descriptor = os.open(folder, os.O_RDONLY)
         try:

@@ -27,12 +27,13 @@ from lakehouse.lake.parquet import read_files
 from lakehouse.lake.partition import Kind, Partition
 from lakehouse.lake.raw_day import RawDay
 from lakehouse.lake.run_log import RunLog
-from lakehouse.lake.store import Store
+from lakehouse.lake.store import FileInfo, Store
 from lakehouse.lake.table_record import TableRecord
 from lakehouse.lake.withholding import Described, for_showing
 
 _MANIFEST_KEY = re.compile(rf"/ds=\d{{4}}-\d\d-\d\d/{re.escape(MANIFEST_NAME)}$")
 _PART_KEY = re.compile(r"/ds=(\d{4}-\d\d-\d\d)/part-[^/]*$")
+_LEAST_CACHED_FROM_DISK = 16
 _BUCKETS = WeakValueDictionary[tuple[Project, int], Store]()
 """The parts of a run share a client and its connections, for as long as one of them has the lake open."""
 
@@ -65,14 +66,23 @@ class Lake:
         return TableRecord(self.store, table)
 
     def raw_days(self, table: Table[Any]) -> dict[date, RawManifest]:
-        return self._manifests(RawManifest, "raw", table, with_values=False)
+        return self._summaries(RawManifest, table_folder("raw", table.source.name, table.name))[0]
+
+    def raw_days_and_files(self, table: Table[Any]) -> tuple[dict[date, RawManifest], dict[str, FileInfo]]:
+        """The listing is no older than any of the manifests."""
+        listing = self.store.listing(folder := table_folder("raw", table.source.name, table.name))
+        raws, are_as_listed = self._summaries(RawManifest, folder, listing)
+        return raws, listing if are_as_listed else self.store.listing(folder)
 
     def clean_days(self, table: Table[Any]) -> dict[date, CleanManifest]:
         return _for_showing(self._manifests(CleanManifest, "clean", table), table)
 
-    def clean_summaries(self, table: Table[Any]) -> dict[date, CleanManifest]:
-        """Far cheaper on a bucket, but may lack what quotes rows: previews, samples, reasons and warnings."""
-        return _for_showing(self._manifests(CleanManifest, "clean", table, with_values=False), table)
+    def clean_summaries(
+        self, table: Table[Any], listing: Mapping[str, FileInfo] | None = None
+    ) -> dict[date, CleanManifest]:
+        """Far cheaper, but may lack what quotes rows: previews, samples, reasons and warnings."""
+        folder = table_folder("clean", table.source.name, table.name)
+        return _for_showing(self._summaries(CleanManifest, folder, listing)[0], table)
 
     def failed_days(self, table: Table[Any]) -> dict[date, FailureManifest]:
         return _for_showing(self._manifests(FailureManifest, "failed", table), table)
@@ -107,14 +117,21 @@ class Lake:
         partition.manifest = partition.manifest and for_showing(partition.manifest, table)
         return partition
 
-    def _manifests(
-        self, model: type[Kind], layer: str, table: Table[Any], *, with_values: bool = True
-    ) -> dict[date, Kind]:
-        folder = table_folder(layer, table.source.name, table.name)
-        if with_values or self._cache is None:
-            return self.manifests_in(model, folder)
-        tags = {key: tag for key, tag in self.store.tags(folder).items() if _MANIFEST_KEY.search(key)}
-        return {manifest.ds: manifest for manifest in self._cache.read(model, folder, tags)}
+    def _manifests(self, model: type[Kind], layer: str, table: Table[Any]) -> dict[date, Kind]:
+        return self.manifests_in(model, table_folder(layer, table.source.name, table.name))
+
+    def _summaries(
+        self, model: type[Kind], folder: str, listing: Mapping[str, FileInfo] | None = None
+    ) -> tuple[dict[date, Kind], bool]:
+        """Also says whether they are known to be the very ones that the listing shows."""
+        listing = self.store.listing(folder) if listing is None else listing
+        tags = {key: file.tag for key, file in listing.items() if _MANIFEST_KEY.search(key)}
+        is_cheap = isinstance(self.store, FolderStore) and len(tags) < _LEAST_CACHED_FROM_DISK
+        if self._cache is None or is_cheap:
+            found, are_as_listed = self.store.documents(model, sorted(tags)), not tags
+        else:
+            found, are_as_listed = self._cache.read(model, folder, tags)
+        return {manifest.ds: manifest for manifest in found}, are_as_listed
 
     def manifests_in(self, model: type[Kind], folder: str) -> dict[date, Kind]:
         keys = sorted(filter(_MANIFEST_KEY.search, self.store.sizes(folder)))
@@ -138,7 +155,8 @@ def open_lake(project: Project) -> Lake:
 
         key = (project, os.getpid())
         store = _BUCKETS[key] = _BUCKETS.get(key) or S3Store(url, config)
-        return Lake(store, ManifestCache(store, project.state_folder / "manifests"))
-    if "://" in url or not url:
+    elif "://" in url or not url:
         raise SetupError(f"`lake.url` must be a folder or s3://bucket/prefix, and is '{url}'.")
-    return Lake(FolderStore(project.path(url)))
+    else:
+        store = FolderStore(project.path(url))
+    return Lake(store, ManifestCache(store, project.state_folder / "manifests"))

@@ -1,4 +1,4 @@
-"""A local cache of a bucket's manifests, so that reading years of days costs only a listing.
+"""A local cache of the lake's manifests, so that reading years of days costs only a listing.
 
 A copy is used only while the listing shows its tag, and it holds no value of any row.
 """
@@ -26,8 +26,8 @@ class ManifestCache:
         self._store = store
         self._folder = folder
 
-    def read(self, model: type[Kind], folder: str, tags: Mapping[str, str | None]) -> list[Kind]:
-        """The manifests of a folder of the lake, without previews, samples, reasons and warnings."""
+    def read(self, model: type[Kind], folder: str, tags: Mapping[str, str | None]) -> tuple[list[Kind], bool]:
+        """A folder's manifests without previews, samples, reasons and warnings, and if all were copies."""
         path = self._folder / f"{fingerprint(self._store.url(folder))}.json"
         known = _load(path)
         copies = {key: known[key] for key, tag in tags.items() if key in known and known[key][0] == tag}
@@ -35,10 +35,14 @@ class ManifestCache:
         for key, stored in zip(changed, self._store.map(self._store.get, changed), strict=True):
             if stored:
                 parse_document(model, stored.data, key)  # Refuses one that is damaged.
-                copies[key] = [stored.tag, orjson.dumps(_without_values(orjson.loads(stored.data))).decode()]
+                # Should it have changed since the listing, the next one shows another tag.
+                copies[key] = [
+                    tags[key] or "",
+                    orjson.dumps(_without_values(orjson.loads(stored.data))).decode(),
+                ]
         if copies != known:
             _save(path, copies)
-        return [parse_document(model, copies[key][1].encode(), key) for key in sorted(copies)]
+        return [parse_document(model, copies[key][1].encode(), key) for key in sorted(copies)], not changed
 
 
 def _without_values(manifest: dict[str, Any]) -> dict[str, Any]:

@@ -154,15 +154,12 @@ class S3Store(Store):
         list(self.map(lambda key: self.call("delete_object", key), keys))
 
     def listing(self, folder: str) -> dict[str, FileInfo]:
-        entries = self._listed(folder).items()
-        return {key: FileInfo(entry["Size"], entry["LastModified"].timestamp()) for key, entry in entries}
-
-    def tags(self, folder: str) -> dict[str, str | None]:
-        return {key: entry["ETag"] for key, entry in self._listed(folder).items()}
-
-    def _listed(self, folder: str) -> dict[str, Any]:
-        entries = self._list("list_objects_v2", "Contents", Prefix=f"{self._prefix}{folder}/")
-        return {entry["Key"].removeprefix(self._prefix): entry for entry in entries}
+        return {
+            entry["Key"].removeprefix(self._prefix): FileInfo(
+                entry["Size"], entry["LastModified"].timestamp(), entry["ETag"]
+            )
+            for entry in self._list("list_objects_v2", "Contents", Prefix=f"{self._prefix}{folder}/")
+        }
 
     def discard_uploads(self, idle_since: datetime) -> int:
         removed = 0

@@ -47,6 +47,8 @@ class FileInfo(NamedTuple):
     size: int
     written_at: float
     """Seconds since 1970, by the store's own clock."""
+    tag: str | None
+    """Changes whenever the content does. None where that cannot be promised yet."""
 
 
 class Upload(ABC):
@@ -143,10 +145,6 @@ class Store(ABC):
 
     def sizes(self, folder: str) -> dict[str, int]:
         return {key: file.size for key, file in self.listing(folder).items()}
-
-    def tags(self, folder: str) -> dict[str, str | None]:
-        """The tag of each file below the folder, by key. None where a listing does not tell it."""
-        return dict.fromkeys(self.sizes(folder))
 
     @abstractmethod
     def discard_uploads(self, idle_since: datetime) -> int:

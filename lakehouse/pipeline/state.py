@@ -89,7 +89,7 @@ def surveyed_states(
 ) -> Iterator[DayState]:
     table, lake = survey.table, survey.lake
     raws, failures = survey.raws, lake.failed_days(table)
-    cleans = lake.clean_days(table) if with_values else lake.clean_summaries(table)
+    cleans = lake.clean_days(table) if with_values else lake.clean_summaries(table, survey.clean_files)
     settings, today = settings_version(table, limits), table.source.project.today()
     logged = {
         (day, each.layer): each.error

@@ -36,15 +36,19 @@ class Survey:
         return replace(self, days=None)
 
     @cached_property
+    def _whole_raw(self) -> tuple[dict[date, RawManifest], dict[str, FileInfo]]:
+        return self.lake.raw_days_and_files(self.table)
+
+    @cached_property
     def raws(self) -> dict[date, RawManifest]:
         if self.days is None:
-            return self.lake.raw_days(self.table)
+            return self._whole_raw[0]
         found = self.lake.store.map(lambda day: self.lake.raw(self.table, day).manifest, self.days)
         return {raw.ds: raw for raw in found if raw}
 
     @cached_property
     def raw_files(self) -> dict[str, FileInfo]:
-        return self.files("raw", self.days)
+        return self._whole_raw[1] if self.days is None else self.files("raw", self.days)
 
     @cached_property
     def clean_files(self) -> dict[str, FileInfo]:

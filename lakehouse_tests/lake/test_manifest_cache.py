@@ -1,4 +1,4 @@
-"""On a bucket, a look at a table's days asks only for the manifests that have changed."""
+"""A look at a table's days asks only for the manifests that have changed."""
 
 from datetime import date
 

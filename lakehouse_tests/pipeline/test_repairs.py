@@ -91,7 +91,11 @@ def assert_equal(database, tables):
 
 def lake_files(project):
     found = (each for each in (project.folder / "lake").rglob("*") if each.is_file())
-    return {str(each): each.stat().st_mtime_ns for each in found if not {"runs", "spellings"} & {*each.parts}}
+    return {
+        str(each): each.stat().st_mtime_ns
+        for each in found
+        if not {"runs", "spellings"} & {*each.parts} and ".agreed" not in each.suffixes
+    }
 
 
 def test_a_run_repairs_every_kind_of_difference(known_database, monkeypatch, fetched):  # noqa: F811
