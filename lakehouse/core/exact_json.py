@@ -7,7 +7,10 @@ from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec import Raw
+
+_LONG_BYTES = 2**12  # From here on NumPy counts faster.
 
 encode = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
 decode = msgspec.json.Decoder(float_hook=Decimal).decode
@@ -36,7 +39,13 @@ decode_exactly = msgspec.json.Decoder(dict[str, Any], float_hook=exact_float).de
 
 def has_lost_fields(text: bytes, rewritten: bytes) -> bool:
     """Parsers keep only the last of a repeated field, and each field that goes takes its colon along."""
-    return text.count(b":") != rewritten.count(b":") or (b"\\" in text and b"\\u003a" in text.lower())
+    return _colons(text) != _colons(rewritten) or (b"\\" in text and b"\\u003a" in text.lower())
+
+
+def _colons(text: bytes) -> int:
+    if len(text) < _LONG_BYTES:
+        return text.count(b":")
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord(":")))
 
 
 def decode_objects(texts: Sequence[bytes | Raw], parse: Callable[..., Any] = decode_members) -> list[Any]:

@@ -2,26 +2,29 @@
 
 import json
 import re
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import filterfalse
 from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 
 from lakehouse.core import exact_json
 from lakehouse.core.columns.limits import MAX_NESTING
+from lakehouse.core.columns.schema import step_into
 from lakehouse.core.streams import CORES
 from lakehouse.transform.arrow_json import all_fields, may_round, parse_regular
-from lakehouse.transform.python_to_arrow import ArrowBuilder, NonFinite
+from lakehouse.transform.json_fields import TOGETHER, FieldText, split_by_field
+from lakehouse.transform.python_to_arrow import ArrowBuilder, NonFinite, spread, struct_of
 from lakehouse.transform.shape_rules import ShapeRules
-from lakehouse.transform.values import text_bytes
+from lakehouse.transform.values import text_offsets
 
 _SAMPLE_ROWS = 200
 _SMALL_BATCH_BYTES = 16 * 2**10
 _LEAST_BYTES_A_CELL = 2  # Arrow's time follows the cells, empty ones included, and Python's the text.
-_TOGETHER = 500
+_LARGE_FIELD_BYTES = 64 * 2**10  # For less, setting up Arrow's parser costs more than it saves.
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _decode_slowly = exact_json.slow_decoder(parse_float=exact_json.exact_float, parse_constant=NonFinite)
 
@@ -45,69 +48,75 @@ class DocumentDecoder:
         if len(documents) > 1 and documents.nbytes > _SMALL_BATCH_BYTES:
             if not self._shape:
                 self._decode_exactly(documents[: min(_SAMPLE_ROWS, len(documents) // 4 + 1)])
-            regular = pa.schema(filter(None, self._shape.values()))
-            if regular and len(regular) * len(documents) * _LEAST_BYTES_A_CELL < documents.nbytes:
-                is_all = len(regular) == len(self._shape)
-                if is_all and (rows := self._parse_regular(documents, regular)) is not None:
-                    return rows, {}
-                if decoded := self._decode_in_two(documents, regular):
-                    return decoded
+            is_dense = 0 < len(self._shape) * len(documents) * _LEAST_BYTES_A_CELL < documents.nbytes
+            shape = pa.schema(self._shape.values()) if is_dense and all(self._shape.values()) else None
+            if shape and (rows := self._parse_regular(documents, shape)) is not None:
+                return rows, {}
+            if decoded := self._decode_by_field(documents):
+                return decoded
         return self._decode_exactly(documents)
 
-    def _decode_in_two(self, documents: pa.Array, regular: pa.Schema) -> Decoded | None:
-        """None unless the halves add up to what decoding whole documents would give."""
-        known, others, unsplit = _split(documents, frozenset(regular.names))
-        both = text_bytes(known).to_pybytes() + text_bytes(others).to_pybytes()
-        if exact_json.has_lost_fields(text_bytes(documents).to_pybytes(), both):
+    def _decode_by_field(self, documents: pa.Array) -> Decoded | None:
+        """None unless the fields add up to what decoding whole documents would give."""
+        if not (split := split_by_field(documents)):
             return None
-        if (rows := self._parse_regular(known, regular)) is None:
+        fields, unsplit = split
+        _, errors = parse_documents(documents.take(pa.array(unsplit, pa.int64())))
+        if len(errors) < len(unsplit):
             return None
-        objects, errors = parse_documents(others)
-        if errors.keys() != unsplit:
+        builder, members = ArrowBuilder(self._rules, is_parsed=True), []
+        has_long_numbers = may_round(documents)
+        for name, text in fields.items():
+            if not (member := self._parse_regular_field(name, text)):
+                if (values := _parse_field(text, has_long_numbers)) is None:
+                    return None
+                if self._rules.is_dropped(path := step_into((), name)):
+                    continue
+                member = builder.to_arrow(name, values, path)
+                self._learn([member[0]])
+            members.append(spread(member, text.rows, len(documents)))
+        return struct_of(members, len(documents)), {unsplit[at]: error for at, error in errors.items()}
+
+    def _parse_regular_field(self, name: str, text: FieldText) -> tuple[pa.Field, pa.Array] | None:
+        if not (known := self._shape.get(name)) or text.values.nbytes < _LARGE_FIELD_BYTES:
             return None
-        members = _members(rows) | _members(self._to_arrow(objects))
-        fields, arrays = zip(*(members[name] for name in self._shape if name in members), strict=True)
-        return pa.StructArray.from_arrays(arrays, fields=fields), errors
+        rows = self._parse_regular(text.as_documents(), pa.schema([known.with_name("")]))
+        return None if rows is None else (known, rows.field(0))
 
     def _decode_exactly(self, documents: pa.Array) -> Decoded:
         objects, errors = parse_documents(documents)
-        return self._to_arrow(objects), errors
-
-    def _to_arrow(self, objects: list[dict[str, object]]) -> pa.StructArray:
         _, rows = ArrowBuilder(self._rules, is_parsed=True).to_arrow("", objects, ())
-        for field in rows.type if pa.types.is_struct(rows.type) else ():
+        self._learn(rows.type if pa.types.is_struct(rows.type) else ())
+        return rows, errors
+
+    def _learn(self, fields: Iterable[pa.Field]) -> None:
+        for field in fields:
             self._shape[field.name] = _unified(self._shape.get(field.name, field), field)
-        return rows
 
 
 def _unified(known: pa.Field | None, seen: pa.Field) -> pa.Field | None:
     """Metadata marks what is beyond Arrow's parser: mixed kinds, JSON, long numbers, dropped fields."""
     if known is None or any(field.metadata for field in all_fields([seen])):
         return None
+    if known == seen:
+        return known
     try:
         return pa.unify_schemas([pa.schema([known]), pa.schema([seen])], promote_options="permissive")[0]
     except pa.ArrowException:
         return None
 
 
-def _split(documents: pa.Array, names: frozenset[str]) -> tuple[pa.Array, pa.Array, set[int]]:
-    """The documents with only these fields, those with the others, and the rows that could not be split."""
-    known, others, unsplit = [], [], set()
-    is_known = names.__contains__
-    for row, text in enumerate(documents.view(pa.binary()).to_pylist()):
-        try:
-            fields = exact_json.decode_members(text)
-            rest = exact_json.encode({name: fields.pop(name) for name in [*filterfalse(is_known, fields)]})
-        except (msgspec.DecodeError, RecursionError):
-            fields, rest = {}, text
-            unsplit.add(row)
-        known.append(exact_json.encode(fields))
-        others.append(rest)
-    return pa.array(known, pa.string()), pa.array(others, pa.string()), unsplit
-
-
-def _members(rows: pa.StructArray) -> dict[str, tuple[pa.Field, pa.Array]]:
-    return {field.name: (field, array) for field, array in zip(rows.type, rows.flatten(), strict=True)}
+def _parse_field(text: FieldText, has_long_numbers: bool) -> list[Any] | None:
+    """None unless the fast parser is right about every value."""
+    if not (parsed := _parse_together([text.as_one_document()], has_long_numbers)):
+        return None
+    values: list[Any] = parsed[0][""]
+    for at in np.flatnonzero(np.diff(text_offsets(text.values)) >= 2 * MAX_NESTING).tolist():
+        if isinstance(values[at], dict | list) and _is_too_deep(
+            b"[%b]" % text.values[at].as_buffer(), [values[at]]
+        ):
+            return None
+    return values
 
 
 def parse_documents(documents: pa.Array) -> tuple[list[dict[str, Any]], Errors]:
@@ -116,9 +125,9 @@ def parse_documents(documents: pa.Array) -> tuple[list[dict[str, Any]], Errors]:
     errors: Errors = {}
     documents = documents.fill_null("{}")
     has_long_numbers = may_round(documents)
-    for start in range(0, len(documents), _TOGETHER):
-        texts = documents[start : start + _TOGETHER].view(pa.binary()).to_pylist()
-        if usual := _parse_together(texts, has_long_numbers):
+    for start in range(0, len(documents), TOGETHER):
+        texts = documents[start : start + TOGETHER].view(pa.binary()).to_pylist()
+        if (usual := _parse_together(texts, has_long_numbers)) and not any(map(_is_too_deep, texts, usual)):
             objects += usual
             continue
         for row, text in enumerate(texts, start):
@@ -133,28 +142,26 @@ def parse_documents(documents: pa.Array) -> tuple[list[dict[str, Any]], Errors]:
 def _parse_together(texts: list[bytes], has_long_numbers: bool) -> list[dict[str, Any]] | None:
     """None unless the fast parser is right about every one."""
     try:
-        objects = exact_json.decode_objects(
+        return exact_json.decode_objects(
             texts, exact_json.decode_exactly if has_long_numbers else exact_json.decode_plain
         )
     except (msgspec.DecodeError, ValueError, ArithmeticError, RecursionError):
         return None
-    return None if any(map(_is_too_deep, texts, objects)) else objects
 
 
 def _parse_alone(text: bytes) -> dict[str, Any]:
-    if usual := _parse_together([text], has_long_numbers=True):
-        return usual[0]
-    document = _decode_slowly(text.decode())
+    usual = _parse_together([text], has_long_numbers=True)
+    document = usual[0] if usual else _decode_slowly(text.decode())
     if not isinstance(document, dict):
         raise ValueError("it is not an object")
-    if _SURROGATE.search(text):
+    if not usual and _SURROGATE.search(text):
         json.dumps(document, ensure_ascii=False, default=str).encode()
     if _is_too_deep(text, document):
         raise RecursionError
     return document
 
 
-def _is_too_deep(text: bytes, document: dict[str, Any]) -> bool:
+def _is_too_deep(text: bytes, document: Any) -> bool:
     if len(text) <= 2 * MAX_NESTING or text.count(b"{") + text.count(b"[") <= MAX_NESTING:
         return False
     level: list[Any] = [document]

@@ -9,6 +9,7 @@ from decimal import Decimal
 from itertools import accumulate, chain
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -20,7 +21,7 @@ from lakehouse.core.exact_json import encode
 from lakehouse.errors import DataError
 from lakehouse.transform.extended_json import is_wrapper
 from lakehouse.transform.shape_rules import ShapeRules
-from lakehouse.transform.values import EXACT_IN_DOUBLE
+from lakehouse.transform.values import EXACT_IN_DOUBLE, Positions
 
 MIXED = {b"mixed": b""}
 """Marks a struct whose members are the kinds of value found in one field, not fields of their own."""
@@ -63,16 +64,15 @@ class ArrowBuilder:
         if len(classes) <= 1 and datetime not in classes and not has_plain_objects:
             return self._of_one_class(name, classes.pop() if classes else None, values, path)
         rows_by_kind = defaultdict(list)
+        by_class = {each: each.__name__ for each in classes if not issubclass(each, dict | datetime)}
         for row, value in enumerate(values):
             if value is not None:
-                rows_by_kind[_kind(value)].append(row)
+                rows_by_kind[by_class.get(type(value)) or _kind(value)].append(row)
         members = []
         for kind, rows in sorted(rows_by_kind.items()):
             chosen = [values[row] for row in rows]
-            members.append(
-                _spread(self._of_one_class(kind, type(chosen[0]), chosen, path), rows, len(values))
-            )
-        array = _struct(members, len(values))
+            members.append(spread(self._of_one_class(kind, type(chosen[0]), chosen, path), rows, len(values)))
+        array = struct_of(members, len(values))
         return pa.field(name, array.type, metadata=MIXED), array
 
     def _of_one_class(
@@ -93,8 +93,8 @@ class ArrowBuilder:
                 "item", list(chain.from_iterable(filter(None, values))), (*path, ELEMENT)
             )
             array = pa.ListArray.from_arrays(offsets, elements, pa.list_(field))
-        elif of is int and all(-(2**63) <= each < 2**63 for each in _extremes(values)):
-            array = pa.array(values, pa.int64())
+        elif of is int and (array := _integers(values)) is not None:
+            pass
         elif of in (int, Decimal, NonFinite):
             return tagged_field(name, types.DOUBLE if of is NonFinite else Reading.NUMBER), _to_text(values)
         elif name == _ZONED and issubclass(of, datetime):
@@ -131,10 +131,10 @@ class ArrowBuilder:
                     rows[key].append(row)
                     found[key].append(value)
             members = [
-                _spread(self.to_arrow(str(key), found[key], paths[key]), rows[key], len(values))
+                spread(self.to_arrow(str(key), found[key], paths[key]), rows[key], len(values))
                 for key in paths
             ]
-        array = _struct(members, len(values))
+        array = struct_of(members, len(values))
         return pa.field(name, array.type, metadata=_PARTIAL if len(paths) < len(keys) else None), array
 
 
@@ -153,17 +153,24 @@ def _kind(value: Any) -> str:
     return "wrapper" if is_wrapper(value) else type(value).__name__
 
 
-def _extremes(numbers: list[int | None]) -> tuple[int, int]:
-    return min(filter(None, numbers), default=0), max(filter(None, numbers), default=0)
+def _integers(numbers: list[int | None]) -> pa.Array | None:
+    try:
+        return pa.array(numbers, pa.int64())
+    except OverflowError:
+        return None
 
 
-def _spread(member: tuple[pa.Field, pa.Array], rows: list[int], length: int) -> tuple[pa.Field, pa.Array]:
+def spread(
+    member: tuple[pa.Field, pa.Array], rows: list[int] | Positions, length: int
+) -> tuple[pa.Field, pa.Array]:
     """Puts each value in its row, with nulls between."""
-    positions = pc.inverse_permutation(pa.array(rows, pa.int32()), max_index=length - 1)
+    if len(rows) == length:
+        return member
+    positions = pc.inverse_permutation(pa.array(np.asarray(rows, np.int32)), max_index=length - 1)
     return member[0], member[1].take(positions)
 
 
-def _struct(members: list[tuple[pa.Field, pa.Array]], length: int) -> pa.Array:
+def struct_of(members: list[tuple[pa.Field, pa.Array]], length: int) -> pa.Array:
     if not members:
         return pa.nulls(length, pa.struct([]))
     return pa.StructArray.from_arrays([array for _, array in members], fields=[field for field, _ in members])

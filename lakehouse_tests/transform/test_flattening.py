@@ -153,19 +153,22 @@ def test_regular_documents_with_wrapped_keys_take_the_fast_parser(tmp_path, monk
 
 
 def test_only_the_irregular_fields_and_broken_lines_take_the_slow_parser(tmp_path, monkeypatch):
-    slowly_parsed, parse = [], decoding.parse_documents
+    slowly_parsed, parse = [], decoding._parse_together
+    monkeypatch.setattr(decoding, "_LARGE_FIELD_BYTES", 1000)
     monkeypatch.setattr(
-        decoding, "parse_documents", lambda texts: slowly_parsed.extend(texts.to_pylist()) or parse(texts)
+        decoding,
+        "_parse_together",
+        lambda texts, has_long_numbers: slowly_parsed.extend(texts) or parse(texts, has_long_numbers),
     )
-    rows = [{"plain": n, "mixed": n if n % 2 else "x", "kept": {"a": n, "gone": 1}} for n in range(5000)]
+    rows = [{"plain": -n, "mixed": n if n % 2 else "x", "kept": {"a": n, "gone": 1}} for n in range(5000)]
     texts = [*map(json.dumps, rows), '{"plain": 1, "late": true}', '{"plain": ']
 
     day = Days(tmp_path, drop=["kept.gone"]).clean(document_batch(texts))
 
-    assert day.column("plain") == [*range(5000), 1]
+    assert day.column("plain") == [*range(0, -5000, -1), 1]
     assert day.column("mixed")[:2] + day.column("late")[-2:] == ["x", "1", None, True]
     assert (day.column("kept__a")[-2:], day.manifest.rejected) == ([4999, None], 1)
-    assert sum("plain" in text for text in slowly_parsed) < 500
+    assert sum(text.count(b"-") for text in slowly_parsed) < 500
 
 
 def test_sparse_documents_keep_each_value_in_its_row(tmp_path):
