@@ -18,6 +18,7 @@ from lakehouse.sources.cursors import find_name
 from lakehouse.sources.kafka import debezium
 from lakehouse.sources.kafka.cluster import Fetched
 from lakehouse.sources.kafka.registry import NoSchemaError, SchemaRegistryClient, is_framed
+from lakehouse.transform.values import present
 
 MOMENT = pa.timestamp("us", "UTC")
 _LAST_MILLISECOND = 253_402_300_800_000  # The year 10000.
@@ -55,21 +56,26 @@ class MessageDecoder:
         values, sent = fetched.values, fetched.milliseconds()
         committed, deleted = sent.copy(), np.zeros(count, bool)
         reasons: dict[int, str] = {}
-        documents = None if self._config.envelope else self._plain_documents(fetched)
-        if documents is None:
-            texts = []
-            for at, message in enumerate(messages):
-                try:
-                    text, deleted[at], moment = self._row(values[at], message)
-                    texts.append(text.decode())
-                    committed[at] = moment if moment and 0 < moment < _LAST_MILLISECOND else sent[at]
-                except (ValueError, RecursionError) as error:
-                    texts.append("{}")
-                    deleted[at] = False
-                    reasons[at] = "it is not UTF-8" if isinstance(error, UnicodeError) else str(error)
-                    if isinstance(error, NoSchemaError):
-                        self.without_schema.append(str(error))
-            documents = pa.array(texts, pa.string())
+        if not self._config.envelope and (documents := self._plain_documents(fetched)) is not None:
+            is_odd = ~present(documents)
+            # The value before a tombstone, in this batch or the next, shows how to write its key.
+            is_odd |= np.append(is_odd[1:], bool(self._key))
+        else:
+            documents, is_odd = pa.nulls(count, pa.string()), np.ones(count, bool)
+        texts = []
+        for at in np.flatnonzero(is_odd).tolist():
+            try:
+                text, deleted[at], moment = self._row(values[at], messages[at])
+                texts.append(text.decode())
+                committed[at] = moment if moment and 0 < moment < _LAST_MILLISECOND else sent[at]
+            except (ValueError, RecursionError) as error:
+                texts.append("{}")
+                deleted[at] = False
+                reasons[at] = "it is not UTF-8" if isinstance(error, UnicodeError) else str(error)
+                if isinstance(error, NoSchemaError):
+                    self.without_schema.append(str(error))
+        if texts != documents.filter(is_odd).to_pylist():
+            documents = pc.replace_with_mask(documents, pa.array(is_odd), pa.array(texts, pa.string()))
         self.decoded += count - len(reasons)
         rows = range(count) if reasons else ()
         partitions = pa.array(fetched.partitions, pa.int64())
@@ -91,16 +97,15 @@ class MessageDecoder:
         return batch
 
     def _plain_documents(self, fetched: Fetched) -> pa.Array | None:
-        """The values as they are, if each is text that opens an object and has the key's fields."""
+        """The values as they are, if each is a tombstone, or opens an object and has the key's fields."""
         with suppress(pa.ArrowInvalid, msgspec.DecodeError, RecursionError):
             texts = fetched.value_array.cast(pa.string())
-            if texts.null_count or pc.starts_with(texts, "{").false_count:
+            if pc.starts_with(texts, "{").false_count:
                 return None
             if self._key and not self._config.transform:
                 fields = {f"key{at}": self._key_fields.get(name, name) for at, name in enumerate(self._key)}
                 keyed = msgspec.defstruct("Keyed", [(name, msgspec.Raw) for name in fields], rename=fields)
-                list(map(msgspec.json.Decoder(keyed).decode, fetched.values))
-                self._has_field(self._key[0], decode_members(fetched.values[-1]))
+                list(map(msgspec.json.Decoder(keyed).decode, filter(None, fetched.values)))
             return texts
         return None
 
