@@ -35,7 +35,7 @@ def forget(
     table, where = one_table(project, selector), _parse(conditions)
 
     from lakehouse.api.erasure import erasing
-    from lakehouse.cli.progress import RunReport
+    from lakehouse.cli.progress import new_report
     from lakehouse.destinations.sql.warehouse import open_warehouse
     from lakehouse.lake.lake import open_lake
     from lakehouse.orchestration.dbt.erasure import rebuild_marked
@@ -51,7 +51,7 @@ def forget(
     if not forgetting.has_work:
         _say(f"No row of {table} matches, so nothing is erased.")
         if yes and (dbt := find_dbt_project(project)):  # An earlier erasure may have stopped short of this.
-            rebuild_marked(dbt, RunReport())
+            rebuild_marked(dbt, new_report())
         return
     what = (
         f"{forgetting.erasure.rows:,} raw rows, with all that clean, rejected and the warehouse have of them"
@@ -59,7 +59,7 @@ def forget(
     if originals := forgetting.erasure.originals:
         what += f", and {len(originals):,} files under originals/, whole"
     if yes:
-        with erasing("forget", [table], lake, RunReport()) as run:
+        with erasing("forget", [table], lake, new_report()) as run:
             for outcome in forgetting.carry_out(warehouse, f"forget-{run.id}"):
                 if isinstance(outcome, Failed):
                     _say(f"warning: {outcome}")

@@ -105,23 +105,41 @@ def _print_csv(columns: Sequence[str], rows: Iterator[Row]) -> None:
 
 
 def _print_table(columns: Sequence[str], rows: Iterator[Row]) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
     shown = list(islice(rows, _ROWS_IN_A_TABLE))
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for index, name in enumerate(columns):
-        is_number = any(type(row[index]) in (int, float, Decimal) for row in shown)
-        table.add_column(Text(_one_line(name)), justify="right" if is_number else "left", overflow="fold")
-    for row in shown:
-        table.add_row(*(Text(_one_line(_as_text(value))) for value in row))
-    # Many columns squeezed into the terminal are harder to read than long lines.
-    fits = sys.stdout.isatty() and len(columns) * 12 <= shutil.get_terminal_size().columns
-    Console(width=None if fits else 100_000).print(table)
+    is_number = [any(type(row[at]) in (int, float, Decimal) for row in shown) for at in range(len(columns))]
+    cells = [[_one_line(_as_text(value)) for value in row] for row in (columns, *shown)]
+    is_plain = not sys.stdout.isatty() and all("".join(row).isascii() for row in cells)
+    is_plain &= bool(columns) and (sys.stdout.encoding or "").lower().startswith("utf")
+    (_print_padded if is_plain else _print_fitted)(cells, is_number)
     if next(rows, None) is not None:
         click.echo(
             f"Only the first {_ROWS_IN_A_TABLE:,} rows are shown. --format csv or json prints them all.",
             err=True,
         )
+
+
+def _print_padded(cells: Sequence[Sequence[str]], is_number: Sequence[bool]) -> None:
+    """What `_print_fitted` would print into a log, without its import and its millisecond for each row."""
+    widths = [max(map(len, column)) or 1 for column in zip(*cells, strict=True)]
+    pads = [str.rjust if each else str.ljust for each in is_number]
+    header, *lines = (
+        "   ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True))
+        for row in cells
+    )
+    sys.stdout.write("\n".join([header, "─" * len(header), *lines, ""]))
+
+
+def _print_fitted(cells: Sequence[Sequence[str]], is_number: Sequence[bool]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for name, is_right in zip(cells[0], is_number, strict=True):
+        table.add_column(Text(name), justify="right" if is_right else "left", overflow="fold")
+    for row in cells[1:]:
+        table.add_row(*map(Text, row))
+    # Many columns squeezed into the terminal are harder to read than long lines.
+    fits = sys.stdout.isatty() and len(is_number) * 12 <= shutil.get_terminal_size().columns
+    Console(width=None if fits else 100_000).print(table)

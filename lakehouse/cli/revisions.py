@@ -32,14 +32,14 @@ def rebuild(
 ) -> None:
     """Rebuild the clean layer and the warehouse tables from raw, without asking the sources."""
     from lakehouse.api.erasure import erasing
-    from lakehouse.cli.progress import RunReport
+    from lakehouse.cli.progress import new_report
     from lakehouse.destinations.sql.warehouse import open_warehouse
     from lakehouse.lake.lake import open_lake
     from lakehouse.pipeline.outcomes import Layer
     from lakehouse.pipeline.recording import Recorder
     from lakehouse.pipeline.repair import rebuild as rebuilding
 
-    report, lake = RunReport(), open_lake(project)
+    report, lake = new_report(), open_lake(project)
     warehouse = open_warehouse(project, lake)
     try:
         for name, tables in project.select(selectors).items():

@@ -190,12 +190,12 @@ class Table(Generic[TableOptions]):
         """What has the position, if the table is read from a log."""
         return self if self.config.has_own_position else self.source
 
-    @property
+    @cached_property
     def is_full(self) -> bool:
         """Whether each day holds the whole table."""
         return self.config.holds_everything or self.config.capture is Capture.FULL_TABLE
 
-    @property
+    @cached_property
     def load(self) -> LoadMode:
         if self.config.load:
             return self.config.load

@@ -18,6 +18,7 @@ from lakehouse.hiding import without_values
 FORMAT_VERSION = 1
 MANIFEST_NAME = "_manifest.json"
 
+_ENCODER = json.JSONEncoder(default=str, sort_keys=True)
 _DAY_FOLDER = re.compile(r"/ds=(\d{4}-\d\d-\d\d)/")
 
 
@@ -54,7 +55,7 @@ def parse_document(model: type[Document], data: bytes, key: str) -> Document:
 
 
 def fingerprint(*values: object) -> str:
-    return hashlib.sha256(json.dumps(values, default=str, sort_keys=True).encode()).hexdigest()[:32]
+    return hashlib.sha256(_ENCODER.encode(values).encode()).hexdigest()[:32]
 
 
 class DataFile(Record):

@@ -1,12 +1,13 @@
 """A table's file under `schemas/`: its columns across days, and the settings it was written under."""
 
 from datetime import date
+from functools import lru_cache
 from typing import Any
 
 from lakehouse.config.project import Table
 from lakehouse.core.columns.schema import Alterations, FlatTable
 from lakehouse.errors import SetupError
-from lakehouse.lake.manifest import Versioned
+from lakehouse.lake.manifest import Versioned, parse_document
 from lakehouse.lake.store import Store
 
 
@@ -33,6 +34,12 @@ class _Document(Versioned):
     """By flat table, former columns that the warehouse has yet to drop."""
 
 
+@lru_cache(256)
+def _parsed(data: bytes, key: str) -> _Document:
+    """A run looks at the file for each day and step, and it seldom changes."""
+    return parse_document(_Document, data, key)
+
+
 class TableRecord:
     """Reads and updates that file. It refuses another time zone or environment, or a later start date."""
 
@@ -45,8 +52,9 @@ class TableRecord:
             timezone=project.settings.timezone,
             environment=project.environment,
         )
-        stored, self._tag = store.document(_Document, self._key)
-        self._document = stored or expected
+        stored = store.get(self._key)
+        self._tag = stored.tag if stored else None
+        self._document = _parsed(stored.data, self._key) if stored else expected
         self._start_date = expected.start_date
         may_move = expected.start_date < self._document.start_date and not self._document.former_start_date
         for setting in ("environment", "timezone", *(() if may_move else ("start_date",))):

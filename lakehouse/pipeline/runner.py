@@ -60,7 +60,8 @@ def load_source(
 
     def sweep() -> None:
         chosen = [each for each in tables if resync or each.config.is_swept]
-        if loaded := [each for each in chosen if each not in recorder.failing]:
+        failing = recorder.failing
+        if loaded := [each for each in chosen if each not in failing]:
             from lakehouse.pipeline.sweep.sweep import sweep_due
 
             for outcome in recorder.noting(sweep_due(loaded, recorder.id, resync)):

@@ -22,7 +22,7 @@ from lakehouse.core.columns.raw import (
     RAW_PARTITION,
     Reading,
 )
-from lakehouse.core.columns.schema import Column, FieldPath, FlatTable, arrow_schema
+from lakehouse.core.columns.schema import Column, FieldPath, FlatTable, arrow_schema, kept_column
 from lakehouse.core.columns.types import Kind
 from lakehouse.errors import DataError
 from lakehouse.transform import id_types, storable
@@ -194,7 +194,7 @@ class Cleaner:
                 system[names.AS_OF] = types.TIMESTAMPTZ
         return (
             *flat.columns,
-            *(Column(name=name, type=held, role="system") for name, held in system.items()),
+            *(kept_column(name=name, type=held, role="system") for name, held in system.items()),
         )
 
     def _next_row_ids(self, rows: FlatRows) -> Positions:

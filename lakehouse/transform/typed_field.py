@@ -17,7 +17,7 @@ from lakehouse.config.project import Table
 from lakehouse.core.columns import types
 from lakehouse.core.columns.limits import Limits
 from lakehouse.core.columns.raw import Reading
-from lakehouse.core.columns.schema import Column, FieldPath
+from lakehouse.core.columns.schema import Column, FieldPath, kept_column
 from lakehouse.core.columns.types import ColumnType, Kind
 from lakehouse.transform import key_format
 from lakehouse.transform.casting import Cast, cast_to, convert
@@ -79,7 +79,7 @@ class TypedField:
     def column(self) -> Column | None:
         if self.type is None:
             return None
-        return Column(
+        return kept_column(
             name=self.name,
             type=self.type,
             path=self.path,

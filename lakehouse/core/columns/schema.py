@@ -1,6 +1,7 @@
 """The flat tables that one source table becomes, and their columns."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -42,6 +43,10 @@ class Column(Record):
     """For MongoDB's `_id`, the types that it has had, in the order of their coming."""
     is_retyped: bool = False
     """The source has changed its type, so older values are converted."""
+
+
+kept_column = lru_cache(4096)(Column)
+"""Makes a column once. Each batch of each day lists its columns several times."""
 
 
 class Alterations(Record):

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import core_schema
@@ -92,6 +92,7 @@ class ColumnType:
             )
         )
 
+    @cache  # noqa: B019 - there are few types
     def arrow(self) -> "pa.DataType":
         import pyarrow as pa
 

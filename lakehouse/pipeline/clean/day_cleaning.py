@@ -108,7 +108,7 @@ class DayCleaning:
         self._record = lake.record(table)
         self._schema_registry = SchemaRegistry(table, self._record.tables, limits)
         self._pass: CleanPass | None = None
-        self._feed_failed = False
+        self._is_unfed = False
         self._checks: list[CheckResult] = []
         self._rejected_by_checks: dict[str, Positions] = {}
 
@@ -121,12 +121,14 @@ class DayCleaning:
 
     def feed(self, batch: pa.RecordBatch) -> None:
         """Cleans a batch while the day is being extracted. A fault here must not cost the raw day."""
-        if not self._feed_failed:
+        # An open day that is still empty is most likely published as it is.
+        self._is_unfed |= bool(self._partition.manifest and not self._pass and not batch.num_rows)
+        if not self._is_unfed:
             try:
                 self._pass = self._pass or self._new_pass()
                 self._pass.take(batch)
             except Exception:  # `publish` starts again from raw, meets the fault and reports it.
-                self._feed_failed = True
+                self._is_unfed = True
                 self._schema_registry, self._pass = (
                     SchemaRegistry(self._table, self._record.tables, self._limits),
                     None,

@@ -4,11 +4,15 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import date, datetime
+from functools import cached_property, lru_cache
+from types import SimpleNamespace
 from typing import Any
 
+import adbc_driver_postgresql
 import psycopg
 import pyarrow as pa
 import sqlalchemy as sa
+from adbc_driver_manager import AdbcConnection, AdbcDatabase
 from adbc_driver_postgresql import StatementOptions, dbapi
 from psycopg import sql
 from sqlalchemy.dialects.postgresql.base import PGDialect
@@ -74,7 +78,9 @@ class Postgres(Database):
 
     def _cursor(self) -> dbapi.Cursor:
         if self._copier is None:
-            self._copier = dbapi.connect(self._conninfo(), autocommit=True)
+            kept: Any = SimpleNamespace(close=lambda: None)  # The database outlives its connections.
+            connection = AdbcConnection(_bulk_database(self._conninfo()))
+            self._copier = dbapi.Connection(kept, connection, autocommit=True)
         return self._copier.cursor()
 
     def run(self, statement: str) -> None:
@@ -180,21 +186,35 @@ class Postgres(Database):
             (type_name,) = driver.execute(row_type, [relation.quoted(_DIALECT)]).fetchone()
             nothing = f"select (null::{type_name}).*"
         result = driver.execute(nothing).pgresult
-        described = [
-            (result.fname(index).decode(), result.ftype(index), result.fmod(index))
+        return [
+            source_column(
+                result.fname(index).decode(), self._type_name(result.ftype(index), result.fmod(index))
+            )
             for index in range(result.nfields)
         ]
-        type_names = driver.execute(
-            "select format_type(type, modifier) from unnest(%s::oid[], %s::int[]) as given(type, modifier)",
-            [[each[1] for each in described], [each[2] for each in described]],
-        ).fetchall()
-        return [source_column(each[0], name) for each, (name,) in zip(described, type_names, strict=True)]
+
+    def _type_name(self, type_id: int, modifier: int) -> str:
+        if (type_id, modifier) not in self._type_names:
+            query = "select format_type(%s::oid, %s::int)"
+            [(self._type_names[type_id, modifier],)] = self.driver.execute(query, [type_id, modifier])
+        return self._type_names[type_id, modifier]
+
+    @cached_property
+    def _type_names(self) -> dict[tuple[int, int], str]:
+        return {}
 
     def find_table(self, written: str, schema: str | None) -> Relation:
         """The usual case is spared SQLAlchemy's slower look-up."""
         if self.driver.execute(_IS_TABLE, {"name": written, "schema": schema}).fetchone():
             return Relation(written, schema)
         return super().find_table(written, schema)
+
+    def require_all_columns(self, table: Relation) -> None:
+        query = "select 1 from pg_class where oid = %s::regclass and has_table_privilege(oid, 'select')"
+        with suppress(psycopg.errors.InsufficientPrivilege):
+            if self.driver.execute(f"{query} and relkind = 'r'", [table.quoted(_DIALECT)]).fetchone():
+                return
+        super().require_all_columns(table)
 
     def table_names(self, schema: str | None) -> list[str]:
         """A partition's rows are read through its parent."""
@@ -246,6 +266,12 @@ class Postgres(Database):
         with self._cursor() as cursor:
             cursor.execute(_sql(sa.select(sa.func.count()).select_from(source).where(condition)))
             return cursor.fetch_arrow_table()[0][0].as_py()
+
+
+@lru_cache(16)
+def _bulk_database(conninfo: str) -> AdbcDatabase:
+    """It holds no connection. Opening it reads all the server's types, of which we use only built-in ones."""
+    return adbc_driver_postgresql.connect(conninfo)
 
 
 def _sql(query: sa.Select[Any]) -> str:

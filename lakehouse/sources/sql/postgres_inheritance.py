@@ -32,8 +32,9 @@ def tables_left_out(
 
     By default these are the `listed` ones. The others may be its partitions, as TimescaleDB's chunks are.
     """
-    own = _id(connection, parent)
-    children = _family(connection, [own]) - {own}
+    query = "select oid, relhassubclass from pg_class where oid = %s::regclass"
+    [(own, may_have_children)] = connection.execute(query, [_name(parent).as_string()])
+    children = _family(connection, [own]) - {own} if may_have_children else set()
     if inherited_rows is not None or not children:
         return set() if inherited_rows else children
     left_out = _family(connection, children & {_id(connection, each) for each in listed})
