@@ -224,14 +224,17 @@ def dbt_resource() -> Any:
     return Dbt
 
 
-def keep_connections(instance: Any) -> None:
-    """Dagster connects to its database anew for each statement, which costs more than a small day's load."""
-    storage = instance.event_log_storage
+def keep_connections(holder: Any) -> None:
+    """Dagster connects to its database anew for each statement, which costs more than a small day's load.
+
+    `holder` is an instance, or its storage.
+    """
+    storage = holder.event_log_storage
     if vars(storage).get("keeps_connections"):
         return
     storage.keeps_connections = True
     if type(storage).__name__ == "PostgresEventLogStorage":
-        for each in (storage, instance.run_storage):
+        for each in (storage, holder.run_storage):
             if type(each).__name__.startswith("Postgres"):
                 each.optimize_for_webserver(_STATEMENT_MILLISECONDS, _RECYCLE_SECONDS, max_overflow=-1)
                 each._engine.pool._pre_ping = True  # A connection may have outlived a restart of the server.

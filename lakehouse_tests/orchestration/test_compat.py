@@ -71,6 +71,16 @@ def test_the_storage(instance):
     assert [each.name for each in statuses.values()] == ["FAILED", "MATERIALIZED"]
 
 
+def test_the_storage_that_a_dagster_yaml_may_name_keeps_its_connections(tmp_path, postgres_url):
+    named = {"module": "lakehouse.orchestration.postgres_storage", "class": "PostgresStorage"}
+    config = {"postgres_url": postgres_url.replace("postgresql://", "postgresql+psycopg2://")}
+    overrides = {"storage": {"custom": named | {"config": config}}}
+    with dg.DagsterInstance.local_temp(str(tmp_path), overrides) as instance:
+        report(instance, "x", "one")
+        assert compat.data_versions(instance, KEY) == {"x": "one"}
+        assert instance.event_log_storage._engine.pool.checkedin() == 1
+
+
 def test_materializations_are_stored_together(instance):
     run = instance.create_run_for_job(dg.GraphDefinition("empty").to_job())
     days = [("x", "old"), ("y", "other"), ("x", "new")]
