@@ -1,6 +1,9 @@
 """Hashes that stay the same across runs, machines and type widening."""
 
 import hashlib
+from binascii import hexlify
+from collections.abc import Collection
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +24,7 @@ def canonical_text(array: pa.Array) -> pa.Array:
         # Arrow writes small decimals with an exponent that depends on the scale.
         if pc.match_substring(text, "E").true_count:
             text = map_values(array, lambda value: f"{value:f}")
-        return pc.replace_substring_regex(text, r"(?:(\.\d*[1-9])|\.)0*$", r"\1")
+        return pc.ascii_rtrim(pc.ascii_rtrim(text, "0"), ".")
     return text
 
 
@@ -31,16 +34,20 @@ def describe_rows(columns: dict[str, pa.Array], length: int) -> pa.Array:
     for name in sorted(columns):
         if columns[name].null_count < length:
             text = canonical_text(columns[name])
-            parts.append(
-                pc.binary_join_element_wise(name, pc.binary_length(text).cast(pa.string()), text, ":")
-            )
+            lengths = pc.binary_length(text).dictionary_encode()  # There are few, and each is spelled once.
+            labels = pc.binary_join_element_wise(name, lengths.dictionary.cast(pa.string()), "", ":")
+            parts += [labels.take(lengths.indices), text]
     return pc.binary_join_element_wise(*parts, "", null_handling="replace")
 
 
 def digests(text: pa.Array) -> list[bytes]:
-    return [
-        hashlib.md5(value, usedforsecurity=False).digest() for value in text.cast(pa.binary()).to_pylist()
-    ]
+    values = text.cast(pa.binary()).to_numpy(zero_copy_only=False).tolist()
+    return [hashlib.md5(value, usedforsecurity=False).digest() for value in values]
+
+
+def _in_hex(digests: list[bytes]) -> pa.Array:
+    offsets = pa.py_buffer(np.arange(len(digests) + 1, dtype=np.int32) * 32)
+    return pa.StringArray.from_buffers(len(digests), offsets, pa.py_buffer(hexlify(b"".join(digests))))
 
 
 def numeric_keys(array: pa.Array) -> pa.Array:
@@ -61,32 +68,8 @@ def row_hashes(
     With `raw`, the rows' schema in raw, it has the parts that `row_hash.py` describes.
     """
     altered = tables[0].alterations.columns if tables[0].alterations and raw else ()
-
-    def part_of(path: FieldPath) -> str | None:
-        return path[0] if path[0] in altered else None
-
-    def describe(table: FlatTable, part: str | None) -> pa.Array:
-        held = arrays[table.name]
-        ignored = {column.path for column in table.columns if table.parent is None and column.name == cursor}
-        content = {
-            column.name: held[column.name]
-            for column in table.columns
-            if column.role != "numeric_key" and column.path not in ignored and column.name in held
-            if part_of(column.path) == part
-        }
-        row_ids = held[ROW_ID].to_numpy()
-        for child in tables:
-            if child.parent == table.name and child.name in arrays and part_of(child.path) == part:
-                parent_ids = arrays[child.name][PARENT_ID].to_numpy()
-                offsets = np.append(np.searchsorted(parent_ids, row_ids), len(parent_ids)).astype(np.int32)
-                elements = pc.binary_join_element_wise("(", describe(child, part), ")", "")
-                no_children = pa.array(np.diff(offsets) == 0)
-                content[f"[{child.name}]"] = pc.binary_join(
-                    pa.ListArray.from_arrays(offsets, elements, mask=no_children), ""
-                )
-        return describe_rows(content, len(row_ids))
-
-    parts = [pa.array([digest.hex() for digest in digests(describe(tables[0], None))], pa.string())]
+    describe = partial(_describe_with_children, tables, arrays, cursor, altered)
+    parts = [_in_hex(digests(describe(tables[0], None)))]
     for name in altered:
         stated = _short_hash(
             f"of {stated_type(raw.field(name))}" if raw and name in raw.names else "", TYPE_WIDTH
@@ -98,6 +81,41 @@ def row_hashes(
         is_logged = raw and RAW_DELETED in raw.names and RAW_SNAPSHOT not in raw.names and name in raw.names
         parts += [stated + (LOGGED if is_logged else BLANK), hashed.take(values.indices)]
     return pc.ascii_rtrim(pc.binary_join_element_wise(*parts, ""), BLANK) if altered else parts[0]
+
+
+def _describe_with_children(
+    tables: tuple[FlatTable, ...],
+    arrays: dict[str, dict[str, pa.Array]],
+    cursor: str | None,
+    altered: Collection[str],
+    table: FlatTable,
+    part: str | None,
+) -> pa.Array:
+    """No closure of `row_hashes`: one that calls itself is a cycle, and would keep every batch in memory."""
+
+    def part_of(path: FieldPath) -> str | None:
+        return path[0] if path[0] in altered else None
+
+    held = arrays[table.name]
+    ignored = {column.path for column in table.columns if table.parent is None and column.name == cursor}
+    content = {
+        column.name: held[column.name]
+        for column in table.columns
+        if column.role != "numeric_key" and column.path not in ignored and column.name in held
+        if part_of(column.path) == part
+    }
+    row_ids = held[ROW_ID].to_numpy()
+    for child in tables:
+        if child.parent == table.name and child.name in arrays and part_of(child.path) == part:
+            parent_ids = arrays[child.name][PARENT_ID].to_numpy()
+            offsets = np.append(np.searchsorted(parent_ids, row_ids), len(parent_ids)).astype(np.int32)
+            described = _describe_with_children(tables, arrays, cursor, altered, child, part)
+            elements = pc.binary_join_element_wise("(", described, ")", "")
+            no_children = pa.array(np.diff(offsets) == 0)
+            content[f"[{child.name}]"] = pc.binary_join(
+                pa.ListArray.from_arrays(offsets, elements, mask=no_children), ""
+            )
+    return describe_rows(content, len(row_ids))
 
 
 def _short_hash(text: str, width: int) -> str:
