@@ -31,7 +31,7 @@ REMOVALS = {
     "A published day supersedes the rows, and is no older than the one that was loaded": """
         destinations/sql/modes/keyed.py:load_keyed destinations/sql/modes/merge_plan.py:make_room
         destinations/sql/modes/keyless.py:append destinations/sql/modes/keyless.py:replace
-        destinations/sql/records.py:continue_load
+        destinations/sql/records.py:continue_load destinations/sql/modes/succession.py:_replace
     """,
     "The table is filled again in the same transaction, and clean has every day that it held": """
         destinations/sql/table_load.py:_take_over destinations/sql/table_load.py:_empty
@@ -76,7 +76,7 @@ REMOVALS = {
         destinations/sql/modes/full_days.py:_drop_repeats destinations/sql/modes/full_days.py:_meet
         destinations/sql/engines/engine.py:_recycle destinations/sql/engines/engine.py:transaction
         destinations/sql/engines/postgres.py:_recycle destinations/sql/engines/redshift.py:retype
-        destinations/sql/engines/redshift_copy.py:session
+        destinations/sql/engines/redshift_copy.py:session destinations/sql/modes/succession.py:_note_new_keys
     """,
 }
 

@@ -8,6 +8,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from lakehouse.destinations.sql.modes import succession
+from lakehouse_tests.warehouse.feeding import only_on
 from lakehouse_tests.warehouse.model import Model, is_rejected
 
 pytestmark = pytest.mark.heavy
@@ -86,8 +88,25 @@ def read_back(site, is_dated):
 
 @pytest.mark.parametrize("mode", MODES, ids=lambda mode: mode["load"] + ("-full" if mode.get("full") else ""))
 def test_the_warehouse_agrees_with_the_model(site, mode):
+    check_histories(site, mode, HISTORIES[site.engine], draw_day)
+
+
+@only_on("duckdb", "postgres", "greenplum", "iceberg")
+@pytest.mark.parametrize("load", ["merge", "scd2"])
+def test_rows_that_skip_the_ranking_agree_with_the_model(site, load, monkeypatch):
+    def flat_day(draw, options, stated):
+        rows = draw_day(draw, options, stated * (load == "merge"))
+        return rows and [{name: row[name] for name in row if name != "items"} for row in rows]
+
+    if site.engine == "greenplum":
+        site.change_settings(warehouse=site.settings["warehouse"] | {"pxf_server": None})
+    monkeypatch.setattr(succession, "FEWEST_ROWS", 0)
+    check_histories(site, {"load": load, "full": False}, HISTORIES[site.engine], flat_day, revises=0.1)
+
+
+def check_histories(site, mode, count, draw_day, revises=0.8):
     site.change_settings(timezone=ZONE)
-    for seed in range(int(os.environ.get("LAKEHOUSE_TEST_HISTORIES", HISTORIES[site.engine]))):
+    for seed in range(int(os.environ.get("LAKEHOUSE_TEST_HISTORIES", count))):
         draw = random.Random(f"{site.engine} {mode} {seed}")
         options = draw_options(draw, mode)
         stated = (0, 0.25, 0.1)[(seed + (site.engine == "redshift")) % 3] if "key" in options else 0
@@ -95,7 +114,7 @@ def test_the_warehouse_agrees_with_the_model(site, mode):
         model, days, waiting, story = Model(options, ZoneInfo(ZONE)), {}, [], [seed, options]
         for step in range(9, -1, -1):
             number = draw.randint(1, DAYS)
-            if number not in days or draw.random() < 0.8:
+            if number not in days or draw.random() < revises:
                 days[number] = draw_day(draw, options, stated)
                 site.publish(number, days[number])
                 story.append((number, days[number]))

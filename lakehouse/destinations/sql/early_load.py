@@ -19,7 +19,7 @@ from typing import Any
 import pyarrow as pa
 
 from lakehouse.config.project import Table
-from lakehouse.destinations.sql.early_rows import EarlyRows
+from lakehouse.destinations.sql.early_rows import EarlyRows, EarlyStage
 from lakehouse.destinations.sql.table_load import TableLoad
 from lakehouse.destinations.sql.warehouse import LoadResult, Warehouse
 from lakehouse.lake.manifest import CleanManifest
@@ -126,16 +126,17 @@ class EarlyLoad:
             self._warehouse.close()
             raise
 
-    def _fill(self, loads: Mapping[Table[Any], TableLoad]) -> None:
+    def _fill(self, loads: Sequence[TableLoad], revised: set[str]) -> None:
         if self._has_lock.is_set():
             raise _GivenUp("the transaction was begun again")
         self._has_lock.set()
-        targets: dict[Table[Any], EarlyRows | None] = {}
+        targets: dict[Table[Any], EarlyRows | EarlyStage | None] = {}
         for (table, provisional, name), parts in groupby(
             self._received(), lambda part: (part.table, part.provisional, part.flat_name)
         ):
             if table not in targets:
-                targets[table] = loads[table].begin_early(provisional) if table in loads else None
+                [load] = (each for each in loads if each.table is table)
+                targets[table] = load.begin_early(provisional, table.name in revised)
             if target := targets[table]:
                 target.add(provisional, name, (part.batch for part in parts))
             elif not any(targets.values()):

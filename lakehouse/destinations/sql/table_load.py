@@ -10,8 +10,8 @@ from lakehouse.config.project import Table
 from lakehouse.config.table import LoadMode
 from lakehouse.destinations.counts import RowCounts
 from lakehouse.destinations.sql.added_rows import added_since
-from lakehouse.destinations.sql.early_rows import EarlyRows, takes_every_row
-from lakehouse.destinations.sql.engines.engine import Engine, Placement
+from lakehouse.destinations.sql.early_rows import EarlyRows, EarlyStage, takes_every_row
+from lakehouse.destinations.sql.engines.engine import Engine, Placement, Stage
 from lakehouse.destinations.sql.history import History, RevisedDay, published
 from lakehouse.destinations.sql.joined_days import joinable_runs, joined
 from lakehouse.destinations.sql.modes.keyed import load_keyed
@@ -20,7 +20,7 @@ from lakehouse.destinations.sql.records import Layout, LoadedDay, Records, Stamp
 from lakehouse.destinations.sql.relations import listed
 from lakehouse.destinations.sql.table_writer import TableWriter
 from lakehouse.destinations.sql.target_tables import TargetTables
-from lakehouse.lake.manifest import CleanManifest
+from lakehouse.lake.manifest import CleanManifest, DataFile
 
 _MODES = {LoadMode.APPEND: append, LoadMode.SNAPSHOT: append, LoadMode.REPLACE: replace}
 _MOST_WAITING_DAYS = 3  # Days that wait on each other, beyond which loading them all again is simpler.
@@ -41,14 +41,16 @@ class TableLoad:
             self.engine.lake, self.table, lambda: self.records.days([self.table])[self.table.name]
         )
         self.counts = RowCounts()
-        self._early: EarlyRows | None = None
+        self._early: EarlyRows | EarlyStage | None = None
+        self._staged: dict[tuple[DataFile, ...], Stage] = {}
 
-    def begin_early(self, provisional: CleanManifest) -> EarlyRows | None:
+    def begin_early(self, provisional: CleanManifest, is_revision: bool) -> EarlyRows | EarlyStage | None:
         """A writer for rows whose day is not published yet, if possible. The next `load` finishes it."""
         writer = self._writer(self.targets)
-        self._early = (
-            EarlyRows(writer, provisional) if takes_every_row(writer, self.history, provisional) else None
-        )
+        if not is_revision and takes_every_row(writer, self.history, provisional):
+            self._early = EarlyRows(writer, provisional)
+        elif self.table.load.needs_key:
+            self._early = EarlyStage(writer, provisional)
         return self._early
 
     def start_afresh(self) -> None:
@@ -61,6 +63,8 @@ class TableLoad:
 
     def load(self, manifest: CleanManifest, loaded: LoadedDay | None) -> None:
         """`loaded` is the version of the day that the table holds."""
+        if isinstance(self._early, EarlyStage):
+            self._staged, self._early = self._early.stages(manifest), None
         try:
             if loaded and (added := added_since(manifest, loaded.version)):
                 self._load_after_revised_days(added, False, ())
@@ -92,7 +96,7 @@ class TableLoad:
         has_held_no_row = self.table.load.needs_key and not targets.layout.key
         if targets.layout.parents and not has_held_no_row and (manifest.captured or is_revision):
             early, self._early = self._early, None
-            if early:
+            if isinstance(early, EarlyRows):
                 early.finish(manifest)
             else:
                 mode = _MODES.get(self.table.load, load_keyed)
@@ -103,7 +107,9 @@ class TableLoad:
         self.history.applied[manifest.ds] = manifest
 
     def _writer(self, targets: TargetTables) -> TableWriter:
-        return TableWriter(self.engine, self.records, self.table, targets, self.stamp, self.counts)
+        return TableWriter(
+            self.engine, self.records, self.table, targets, self.stamp, self.counts, self._staged
+        )
 
     def rebuild(self, manifests: Iterable[CleanManifest]) -> None:
         """Loads the days into temporary tables, then copies those over the rows of the real ones.

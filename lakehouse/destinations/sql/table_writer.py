@@ -1,6 +1,6 @@
 """Moves a clean day's rows into and out of the warehouse's tables, confirming every count."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -16,7 +16,7 @@ from lakehouse.destinations.sql.records import Records, Stamp
 from lakehouse.destinations.sql.relations import Relation, listed, quote
 from lakehouse.destinations.sql.target_tables import TargetTables
 from lakehouse.errors import DataError
-from lakehouse.lake.manifest import CleanManifest, CleanTable
+from lakehouse.lake.manifest import CleanManifest, CleanTable, DataFile
 
 BatchListener = Callable[[pa.RecordBatch], None]
 
@@ -31,10 +31,12 @@ class TableWriter:
     targets: TargetTables
     stamp: Stamp
     counts: RowCounts
+    staged: Mapping[tuple[DataFile, ...], Stage]
+    """Files whose rows were staged while they were being written."""
 
     def stage(self, purpose: str, flat: CleanTable) -> Stage:
         joined_on = [names.PARENT_ID] if flat.parent else self.targets.layout.key
-        stage = self.engine.stage(f"{purpose}_{flat.name}", flat, joined_on)
+        stage = self.staged.get(flat.files) or self.engine.stage(f"{purpose}_{flat.name}", flat, joined_on)
         self.confirm(flat.name, stage.rows, flat.rows)
         self.engine.analyze(stage.relation)
         check_collisions(self.engine, self.records, self.table, flat, stage)
@@ -46,7 +48,7 @@ class TableWriter:
             if not flat.rows:
                 continue
             if self.engine.reads_the_lake or numeric_key_columns(flat):
-                inserted = self.insert_staged(flat, self.stage("day", flat))
+                inserted = self.insert_staged(flat.name, self.stage("day", flat))
             else:
                 inserted = self.copy(flat, self.engine.lake.read(flat.files), watch)
             self.confirm(flat.name, inserted, flat.rows)
@@ -66,7 +68,8 @@ class TableWriter:
         join = f"JOIN ({chosen}) AS chosen ON chosen._row_id = staged._row_id"
         if self.engine.has_indexes:  # Rows in any other order would fetch an index page each.
             join += f" ORDER BY {listed(self.targets.layout.key, 'staged')}"
-        inserted = self.insert_staged(top, stage, join, {name: f"chosen.{quote(name)}" for name in carried})
+        more = {name: f"chosen.{quote(name)}" for name in carried}
+        inserted = self.insert_staged(top.name, stage, join, more)
         self.confirm(top.name, inserted, count)
         if count == top.rows:
             self.insert_all(children)
@@ -76,7 +79,7 @@ class TableWriter:
             if child.rows and child.parent:
                 stage = self.stage("day", child)
                 belongs = f"WHERE _parent_id IN ({ids_of[child.parent]})"
-                self.insert_staged(child, stage, belongs)
+                self.insert_staged(child.name, stage, belongs)
                 ids_of[child.name] = f"SELECT _row_id FROM {stage.relation} {belongs}"
 
     def delete_children(self, parent: str, ids: str) -> None:
@@ -104,20 +107,20 @@ class TableWriter:
         self.engine.index(relation, [names.DS])
         return f"_ds = {self.engine.literal(day)}"
 
-    def _stamps(self, flat: CleanTable) -> dict[str, Any]:
-        return (
-            {} if flat.parent else {names.LOAD_ID: self.stamp.load_id, names.LOADED_AT: self.stamp.started_at}
-        )
+    def _stamps(self, is_top: bool) -> dict[str, Any]:
+        return {names.LOAD_ID: self.stamp.load_id, names.LOADED_AT: self.stamp.started_at} if is_top else {}
+
+    def staged_values(self, stage: Stage, is_top: bool) -> dict[str, str]:
+        """What a staged row puts into each of the table's columns."""
+        values = {name: value for name, value in stage.values.items() if name != names.DELETED}
+        return values | {name: self.engine.literal(value) for name, value in self._stamps(is_top).items()}
 
     def insert_staged(
-        self, flat: CleanTable, stage: Stage, clause: str = "", more: dict[str, str] | None = None
+        self, name: str, stage: Stage, clause: str = "", more: dict[str, str] | None = None
     ) -> int:
-        target = self.targets.tables[flat.name]
-        values = {name: value for name, value in stage.values.items() if name != names.DELETED}
-        values |= {name: self.engine.literal(value) for name, value in self._stamps(flat).items()}
-        values |= more or {}
+        values = self.staged_values(stage, name == self.table.name) | (more or {})
         query = f"SELECT {', '.join(values.values())} FROM {stage.relation} AS staged {clause}"
-        return self.counts.add(flat.name, self.engine.insert(target, query, values))
+        return self.counts.add(name, self.engine.insert(self.targets.tables[name], query, values))
 
     def _stamped(
         self, flat: CleanTable, batches: Iterable[pa.RecordBatch], watch: BatchListener | None
@@ -126,8 +129,9 @@ class TableWriter:
         for batch in batches:
             if watch:
                 watch(batch)
-            arrays = {name: widened(batch[name], columns[name].type.arrow()) for name in batch.schema.names}
-            for name, value in self._stamps(flat).items():
+            held = (name for name in batch.schema.names if name != names.DELETED)
+            arrays = {name: widened(batch[name], columns[name].type.arrow()) for name in held}
+            for name, value in self._stamps(not flat.parent).items():
                 arrays[name] = pa.repeat(pa.scalar(value, columns[name].type.arrow()), batch.num_rows)
             yield pa.record_batch(arrays)
 

@@ -120,7 +120,9 @@ class TargetTables:
     def placement(self, name: str) -> Placement:
         if name != self._table.name:
             return Placement((names.PARENT_ID,))
-        return Placement(self.layout.key, self._table.config)
+        table = self._table
+        is_overwritten = table.load is LoadMode.MERGE and not table.is_full and len(self.tables) == 1
+        return Placement(self.layout.key, table.config, is_overwritten or table.load is LoadMode.SCD2)
 
     def fit(self, manifests: Sequence[CleanManifest]) -> None:
         """Creates, adds and widens whatever these days need. Nothing is made before a column is known."""

@@ -112,17 +112,17 @@ class Warehouse:
         tables: Sequence[Table[Any]],
         day: date,
         load_id: str,
-        fill_early: Callable[[dict[Table[Any], TableLoad]], None] = lambda _: None,
+        fill_early: Callable[[list[TableLoad], set[str]], None] = lambda *_: None,
     ) -> list[LoadResult]:
         """Loads the published day of some tables of one source, in one transaction.
 
-        `fill_early` is given the tables that do not hold the day yet, and returns once it is published.
+        `fill_early` is given the loads, and the tables that hold the day. It returns once that is published.
         """
 
         def load_all(records: Records, loads: list[TableLoad]) -> list[LoadResult]:
             _prepare(loads)
             loaded_days, results = records.days(tables, day), []
-            fill_early({load.table: load for load in loads if not loaded_days[load.table.name]})
+            fill_early(loads, {name for name, held in loaded_days.items() if held})
             for load in loads:
                 loaded = loaded_days[load.table.name].get(day)
                 manifest = published(self._engine.lake, load.table, day)

@@ -39,6 +39,8 @@ class Placement:
     joined_on: tuple[str, ...] = ()
     options: TableConfig | None = None
     """The user's choices, which apply to a top-level table only."""
+    is_updated: bool = False
+    """Whether loads change its rows in place."""
 
 
 @dataclass(frozen=True)
@@ -218,6 +220,10 @@ class Engine(ABC):
 
     def insert(self, relation: Relation, query: str, names: Iterable[str] | None = None) -> int:
         return self.execute(f"INSERT INTO {relation} ({listed(names or relation.columns)}) {query}")
+
+    def updates_in_place(self, relation: Relation) -> bool:
+        """Whether overwriting rows is cheaper than deleting and inserting them, and can fail no more."""
+        return False
 
     def analyze(self, relation: Relation) -> None:  # noqa: B027
         """Updates the planner's statistics for a temporary table that has just been filled."""

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakehouse.core.columns.names import DS, LOAD_ID, LOADED_AT, SOURCE, VALID_TO
+from lakehouse.core.columns.names import DS, LOAD_ID, LOADED_AT, SOURCE
 from lakehouse.core.columns.types import Kind
 from lakehouse.core.streams import prefetch
 from lakehouse.destinations.sql.engines.engine import Placement
@@ -55,8 +55,15 @@ class Postgres(Server):
         self.execute(f"SELECT pg_advisory_lock({_LOCK_SPACE}, -1)")
 
     def _options(self, relation: Relation, placement: Placement) -> str:
-        # With room on its page, closing a version writes to neither an index nor a second page.
-        return " WITH (fillfactor = 90)" if relation.namespace and VALID_TO in relation.columns else ""
+        # With room on its page, changing a row writes to neither an index nor a second page.
+        return " WITH (fillfactor = 90)" if relation.namespace and placement.is_updated else ""
+
+    def updates_in_place(self, relation: Relation) -> bool:
+        """A unique index is checked row by row, and would refuse two rows that swap their values."""
+        return self.has_indexes and not self.rows(
+            "SELECT 1 FROM pg_index WHERE (indisunique OR indisexclusion) "
+            f"AND indrelid = to_regclass({self.literal(str(relation))})"
+        )
 
     def retype(self, relation: Relation, columns: Columns, *, keep_values: bool) -> None:
         with views_set_aside(self, relation, columns):

@@ -80,6 +80,18 @@ class Ranking:
             return f"({new}._as_of IS NOT NULL OR ({old}._as_of IS NULL AND {' AND '.join(conditions)}))"
         return " AND ".join(conditions)
 
+    def succeeds(self, new: str, old: str) -> str:
+        """Whether a key's only new version is sure to be shown next after the stored one, without ranking.
+
+        It holds for `merge` and for an `scd2` that `follows_dates`, if the key has no tombstone.
+        """
+        if self.table.load is LoadMode.MERGE:
+            return f"{new}._row_id > {old}._row_id AND {self.stands_in_for(new, old)}"
+        return (
+            f"{old}._valid_to IS NULL AND {new}._valid_from > {old}._valid_from "
+            f"AND {new}._row_hash <> {old}._row_hash"
+        )
+
     def _window(self, *, within: str = "", newest_first: bool = False, frame: str = "") -> str:
         order = ["_ds"] if self.table.is_full else []
         if self._ranks_by_as_of:
