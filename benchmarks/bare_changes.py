@@ -34,7 +34,8 @@ def statements(job: Job) -> list[str]:
     values = ", ".join(f"{name} = new.{name}" for name in job["columns"] if name != key)
     return [
         f"with done as (update {table} as old set {values} from {rows} where {same_key} returning old.{key}) "
-        f"insert into {table} select * from changes as new where not exists (select from done as old where {same_key})"
+        f"insert into {table} select * from changes as new "
+        f"where not exists (select from done as old where {same_key})"
     ]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from benchmarks import backfill, in_dagster, with_bare_script, with_dlt, with_lakehouse, with_sling
+from benchmarks import backfill, in_dagster, with_dlt, with_lakehouse, with_sling
 from benchmarks.contest import MOST_BYTES, Contest, Tool
 from benchmarks.datasets import new_keys_among
 from benchmarks.measure import BenchmarkError, Measurement, medians
@@ -46,7 +46,7 @@ class Sections:
         standing, changes = self._testbed.standing_and_changes()
         [before], [changed] = standing.counts, changes.counts
         after = before + (changed if workload.mode == "scd2" else new_keys_among(changed))
-        tools = [tool for tool in self._contest.tools if tool not in (with_sling, with_bare_script)]
+        tools = [tool for tool in self._contest.tools if tool is not with_sling]
         with ExitStack() as stack:
             states = {tool: stack.enter_context(self._servers.site(workload.engine)) for tool in tools}
             for tool, site in states.items():
