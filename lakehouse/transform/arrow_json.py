@@ -13,14 +13,21 @@ from numpy.typing import NDArray
 
 from lakehouse.core.streams import CORES
 from lakehouse.transform.parsing import survives_double
-from lakehouse.transform.values import DIGITS_IN_DOUBLE, EXACT_IN_DOUBLE, Positions, matching, text_bytes
+from lakehouse.transform.values import (
+    DIGITS_IN_DOUBLE,
+    EXACT_IN_DOUBLE,
+    Positions,
+    matching,
+    text_bytes,
+    text_offsets,
+)
 
 _LEAST_PART_BYTES = 2**19
 _FRACTION = r"\d+(?:\.\d+(?:[eE][+-]?\d+)?|[eE][+-]?\d+)"
 _TINY = r"[:,\[]\s*-?\d[\d.]*[eE]-\d{3}"
 _LONGEST_EXPONENT = len("e+308")
-_BEFORE_NUMBER, _IN_EXPONENT = (
-    np.isin(np.arange(256), list(each)) for each in (b":,[- \t\r\n", b"eE+-0123456789")
+_BEFORE_NUMBER, _IN_EXPONENT, _IS_DIGIT = (
+    np.isin(np.arange(256), list(each)) for each in (b":,[- \t\r\n", b"eE+-0123456789", b"0123456789")
 )
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)).reshape(256, 8)
 _LEADING_ONES, _TRAILING_ONES = _BITS.argmin(axis=1), _BITS[:, ::-1].argmin(axis=1)
@@ -79,11 +86,14 @@ def may_round(documents: pa.Array) -> bool:
 
 
 def _has_tiny_number(documents: pa.Array) -> bool:
-    """A pattern that starts with plain text is several times faster, so those choose where to look."""
-    suspects = pc.or_(*(pc.match_substring_regex(documents, letter + r"-\d{3}") for letter in "eE"))
-    return bool(
-        suspects.true_count and pc.match_substring_regex(documents.filter(suspects), _TINY).true_count
-    )
+    """The pattern is slow, so it gets only the documents with `e-` or `E-`, and a digit three bytes on."""
+    octets, offsets = np.frombuffer(text_bytes(documents), np.uint8), text_offsets(documents)
+    before_minus = np.flatnonzero(np.equal(octets[1:], ord("-"), out=_scratch(octets[1:]).view(np.bool_)))
+    exponents = before_minus[octets[before_minus] | 32 == ord("e")]
+    if not len(exponents := exponents[_IS_DIGIT[octets.take(exponents + 4, mode="clip")]]):
+        return False
+    rows = np.unique(offsets.searchsorted(exponents + offsets[0], "right") - 1)
+    return bool(pc.match_substring_regex(documents.take(rows), _TINY).true_count)
 
 
 def _long_numbers(documents: pa.Array) -> pa.Array | None:
@@ -108,14 +118,17 @@ def _long_numbers(documents: pa.Array) -> pa.Array | None:
 
 def _digit_runs(octets: NDArray[np.uint8]) -> tuple[Positions, Positions]:
     """Where runs of digits, points and slashes start and end. Some that are shorter than 15 are left out."""
-    # Arrow's allocator reuses memory, while NumPy's would ask the system for new pages each time.
-    work = np.frombuffer(pa.allocate_buffer(len(octets)), np.uint8)
-    np.subtract(octets, ord("."), out=work)
+    work = np.subtract(octets, ord("."), out=_scratch(octets))
     bits = np.pad(np.packbits(np.less_equal(work, ord("9") - ord("."), out=work.view(np.bool_))), 1)
     is_full = bits == 0xFF
     edges = np.flatnonzero(is_full[1:] != is_full[:-1])
     first, last = edges[::2], edges[1::2]
     return 8 * first - _TRAILING_ONES[bits[first]], 8 * last + _LEADING_ONES[bits[last + 1]]
+
+
+def _scratch(like: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Arrow's allocator reuses memory, while NumPy's may ask the system for new pages each time."""
+    return np.frombuffer(pa.allocate_buffer(len(like)), np.uint8)
 
 
 def _doubles(array: pa.ChunkedArray) -> list[pa.Array]:
