@@ -1,8 +1,9 @@
 """Reads an endpoint's records, once or for each record of a parent table."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from datetime import date, datetime
+from itertools import accumulate
 from typing import Any
 
 import jmespath
@@ -30,6 +31,8 @@ from lakehouse.sources.api.request import first_request
 from lakehouse.sources.day_spool import DaySpools
 from lakehouse.sources.reader import WindowReader
 from lakehouse.sources.unreadable import Unreadable, keep_marks, mark_unreadable
+
+Records = Sequence[Raw | bytes]
 
 
 class ApiReader(WindowReader):
@@ -92,7 +95,7 @@ class ApiReader(WindowReader):
         except Exception as error:
             raise SetupError(redact(f"{provider} gave no URL: {type(error).__name__}: {error}")) from None
 
-    def _pages(self, table: Table[ApiTable], window: Window) -> Iterator[pa.Array]:
+    def _pages(self, table: Table[ApiTable], window: Window) -> Iterator[Records]:
         client = self._connected()
         endpoint = self._endpoints.setdefault(table.name, Endpoint(client, table))
         with hiding_values([table]):
@@ -100,7 +103,7 @@ class ApiReader(WindowReader):
                 request = first_request(table, client.base_url, window, parent)
                 opening = b'{"_parent":' + encode(parent) if parent else b""
                 for records in endpoint.pages(request):
-                    yield _documents(records, opening)
+                    yield [_document(bytes(each), opening) for each in records] if opening else records
 
     def _parents(self, table: Table[ApiTable], window: Window) -> Iterator[dict[str, Any]]:
         """The distinct values that the parent's records give the table's placeholders."""
@@ -140,39 +143,31 @@ def _document(record: bytes, opening: bytes) -> bytes:
     return opening + (members if members == b"}" else b"," + members)
 
 
-def _documents(records: list[Raw], opening: bytes) -> pa.Array:
-    """Most pages hold objects and have no parent, and then need no work for each record."""
-    if not opening:
-        offsets = pa.py_buffer(np.cumsum([0, *map(len, records)], dtype=np.int32))
-        page = pa.Array.from_buffers(
-            pa.binary(), len(records), [None, offsets, pa.py_buffer(b"".join(records))]
-        )
-        if not pc.starts_with(page, "{").false_count:
-            return page
-    return pa.array([_document(bytes(record), opening) for record in records], pa.binary())
+def _batches(pages: Iterable[Records]) -> Iterator[pa.RecordBatch]:
+    held: list[Raw | bytes] = []
+    ends = [0]
+    for page in pages:
+        held += page
+        ends += accumulate(map(len, page), initial=ends.pop())
+        if ends[-1] >= BATCH_BYTES // 2:
+            yield _batch(held, ends)
+            held, ends = [], [0]
+    yield _batch(held, ends)
 
 
-def _batches(pages: Iterable[pa.Array]) -> Iterator[pa.RecordBatch]:
-    held: list[pa.Array] = []
-    size = 0
-    for page in filter(len, pages):
-        held.append(page)
-        if (size := size + page.nbytes) >= BATCH_BYTES // 2:
-            yield _batch(held)
-            held, size = [], 0
-    yield _batch(held)
-
-
-def _batch(pages: list[pa.Array]) -> pa.RecordBatch:
-    joined = pa.chunked_array(pages, pa.binary()).combine_chunks()
+def _batch(records: Records, ends: list[int]) -> pa.RecordBatch:
+    buffers = [None, pa.py_buffer(np.array(ends, np.int32)), pa.py_buffer(b"".join(records))]
+    joined = pa.Array.from_buffers(pa.binary(), len(records), buffers)
+    if pc.starts_with(joined, "{").false_count:
+        joined = pa.array([_document(bytes(record), b"") for record in records], pa.binary())
     try:
         return document_batch(joined.cast(pa.string()))
     except pa.ArrowInvalid:
-        records = joined.to_pylist()
-    texts = [record.decode(errors="replace") for record in records]
+        originals = joined.to_pylist()
+    texts = [record.decode(errors="replace") for record in originals]
     unreadable = {
         row: Unreadable("the record is not valid UTF-8", record)
-        for row, (record, text) in enumerate(zip(records, texts, strict=True))
+        for row, (record, text) in enumerate(zip(originals, texts, strict=True))
         if text.encode() != record
     }
     return mark_unreadable(document_batch(texts), unreadable)
