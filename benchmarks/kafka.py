@@ -16,6 +16,7 @@ from benchmarks.measure import BenchmarkError, Measurement, measure, medians
 from lakehouse_tests.servers import kafka
 from lakehouse_tests.servers.offline import isolate_environment
 
+TARGET = 2
 MESSAGES_A_PARTITION = 16_000  # The mock cluster keeps no more than 5 MB of each.
 BARE = """
 import json, sys
@@ -86,7 +87,10 @@ def main(count: int, repeats: int) -> None:
             with tempfile.TemporaryDirectory(prefix="lakehouse-bench-") as folder:
                 runs[name].append(contestants[name](Path(folder)))
     for name, run in ((name, medians(own)) for name, own in runs.items()):
-        click.echo(f"{name}: {run.seconds:.1f} s, {run.cpu_seconds:.1f} CPU-s, {run.peak_bytes / 1e9:.2f} GB")
+        line = f"{name}: {run.seconds:.1f} s, {run.cpu_seconds:.1f} CPU-s, {run.peak_bytes / 1e9:.2f} GB"
+        ratio = run.seconds / medians(runs["The client, fetching"]).seconds
+        verdict = f", {ratio:.2f}x fetching (target {TARGET}x: {'met' if ratio <= TARGET else 'MISSED'})"
+        click.echo(line + verdict * name.startswith("lakehouse"))
 
 
 if __name__ == "__main__":
