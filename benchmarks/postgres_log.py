@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import median
 
 import click
+import duckdb
 import psycopg
 
 from benchmarks.measure import BenchmarkError, measure, medians
@@ -30,10 +31,9 @@ from generate_series({first}, {first} + 7 * {tenth} - 1) as n;
 update orders set status = 'paid' where id >= {first} and id < {first} + 2 * {tenth};
 delete from orders where id >= {first} + 6 * {tenth}
 """
-_DECODE = """
-select count(*) from pg_logical_slot_peek_binary_changes(
-    'spare', null, null, 'proto_version', '1', 'publication_names', 'shop'
-)"""
+_PEEK = """
+pg_logical_slot_peek_binary_changes('spare', null, null, 'proto_version', '1', 'publication_names', 'shop')"""
+_BARE_SCRIPT = Path(__file__).with_name("bare_log.py")
 
 
 @click.command(context_settings={"show_default": True})
@@ -41,9 +41,9 @@ select count(*) from pg_logical_slot_peek_binary_changes(
 @click.option("--transaction", default=1000, help="How many in each transaction; a multiple of 10.")
 @click.option("--runs", default=3)
 def main(changes: int, transaction: int, runs: int) -> None:
-    """Times `lakehouse run` on a backlog, and the server decoding it for nobody."""
+    """Times `lakehouse run` on a backlog, a bare script, and the server decoding it for nobody."""
     isolate_environment()
-    today, ours, decoding = str(datetime.now(UTC).date()), [], []
+    today, ours, bare, decoding = str(datetime.now(UTC).date()), [], [], []
     with (
         tempfile.TemporaryDirectory(prefix="lakehouse-bench-") as scratch,
         postgres.start() as server,
@@ -65,22 +65,28 @@ def main(changes: int, transaction: int, runs: int) -> None:
         expected = source.execute(f"{counted} orders").fetchall()
         for run in range(runs):
             started = time.perf_counter()
-            source.execute(_DECODE)
+            source.execute(f"select count(*) from {_PEEK}")
             decoding.append(time.perf_counter() - started)
             copy = shutil.copytree(before.folder, Path(scratch, str(run)))
             ours.append(measure([Path(sys.executable).with_name("lakehouse"), "run"], copy, {}))
-            (loaded,) = ProjectFolder(copy, start_date=today).sql(f"{counted} shop.orders")
-            if [tuple(map(int, loaded))] != expected or "snapshot" in (copy / "output.log").read_text():
-                raise BenchmarkError(f"The log did not leave the source's rows: {loaded}, not {expected}.")
+            (empty := Path(scratch, f"bare{run}")).mkdir()
+            bare.append(measure([sys.executable, _BARE_SCRIPT, url, f"select data from {_PEEK}"], empty, {}))
+            for folder in (copy, empty):
+                with duckdb.connect(folder / "warehouse.duckdb", read_only=True) as warehouse:
+                    loaded = warehouse.execute(f"{counted} shop.orders").fetchall()
+                if loaded != expected or "snapshot" in (folder / "output.log").read_text():
+                    raise BenchmarkError(
+                        f"The log did not leave the source's rows: {loaded}, not {expected}."
+                    )
             source.execute("select pg_drop_replication_slot('shop')")
             source.execute("select pg_copy_logical_replication_slot('spare', 'shop')")
-    result = medians(ours)
-    click.echo(
-        f"lakehouse run  {result.seconds:5.1f} s, {changes / result.seconds:7,.0f} changes a second, "
-        f"{result.cpu_seconds:.1f} CPU-s and {result.server_cpu_seconds:.1f} on the server, "
-        f"{result.peak_bytes / 2**20:.0f} MB\n"
-        f"decoding alone {median(decoding):5.1f} s; the run takes {result.seconds / median(decoding):.1f}x"
-    )
+    click.echo(f"decoding alone {median(decoding):5.2f} s")
+    for name, result in (("lakehouse run", medians(ours)), ("a bare script", medians(bare))):
+        click.echo(
+            f"{name}  {result.seconds:5.2f} s, {result.seconds / median(decoding):.1f}x, "
+            f"{changes / result.seconds:7,.0f} changes a second, {result.cpu_seconds:.1f} CPU-s and "
+            f"{result.server_cpu_seconds:.1f} on the server, {result.peak_bytes / 2**20:.0f} MB"
+        )
 
 
 if __name__ == "__main__":

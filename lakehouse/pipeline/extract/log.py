@@ -37,7 +37,7 @@ class LogExtractor(Extractor):
         record = LogRecord(self.lake.store, self.table.log)
         record.finish()
         if _day_read.get(self.reader) != day and self._takes_changes(raw, record):
-            self._listener = None if raw.files else listener
+            self._listener = None if any(file.rows for file in raw.files) else listener
             with hiding_values(record.tables.values()):
                 self._take_changes(day, record)
             _day_read[self.reader] = day

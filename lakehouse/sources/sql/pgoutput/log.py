@@ -174,7 +174,7 @@ class PostgresLog(ChangeLog):
             decoder = Decoder(first, last, before)
             if tables and last > first:
                 with closing(prefetch(slot.messages(last))) as messages:
-                    yield from self._events(tables, decoder, messages)
+                    yield from prefetch(self._events(tables, decoder, messages))
                 slot.require(start, slot.state(), goal)  # Somebody may have moved it since the first look.
         self._goal = goal if decoder.end == last < goal else None
         yield Reached(start | {"lsn": spell_lsn(decoder.end)}, has_more=self._goal is not None)
