@@ -1,7 +1,7 @@
 """A backlog of Postgres's changes with only the work that cannot be left out.
 
-It fetches and decodes them, writes both lake layers, and copies each key's last version into DuckDB. It is told
-every type, takes no null and no changed key, holds everything in memory, and never tells the server how far it
+It fetches and decodes them, writes both lake layers, and copies each key's last version into DuckDB. It is
+told every type, expects no changed key, holds everything in memory, and never tells the server how far it
 got. It runs as a script, so it imports nothing from this repository.
 """
 

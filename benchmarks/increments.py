@@ -41,14 +41,14 @@ def main(rows: int) -> None:
                     source.execute(INSERT, [number, rows])
                     source.execute(UPDATE, [number, list(range(1, rows * (load == "merge"), 10))])
                     took = measure([Path(sys.executable).with_name("lakehouse"), "run"], project.folder, {})
-                    found = project.sql(DIGEST.format("shop.orders"))
-                    if list(map(int, found[0][:3])) != list(
-                        source.execute(DIGEST.format("orders")).fetchall()[0][:3]
-                    ):
-                        raise BenchmarkError(f"It left {found}.")
+                    (found,) = project.sql(DIGEST.format("shop.orders"))
+                    (expected,) = source.execute(DIGEST.format("orders"))
+                    if list(map(int, found[:3])) != list(expected[:3]):
+                        raise BenchmarkError(f"It left {found}, not {expected}.")
                     click.echo(
-                        f"{load:6} increment {number:3}: {took.seconds:4.1f} s, {took.cpu_seconds:4.1f} CPU-s "
-                        f"and {took.server_cpu_seconds:.1f} on the server, {took.peak_bytes / 2**20:.0f} MB"
+                        f"{load:6} increment {number:3}: {took.seconds:4.1f} s, "
+                        f"{took.cpu_seconds:4.1f} CPU-s and {took.server_cpu_seconds:.1f} on the server, "
+                        f"{took.peak_bytes / 2**20:.0f} MB"
                     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from lakehouse.config.days import Window
 from lakehouse.core.columns.raw import RAW_CHECKSUM
 
 SUMS = pa.schema(dict.fromkeys(("bucket", "rows", "total"), pa.int64()))
@@ -45,6 +46,14 @@ class Checksums(ABC):
     @abstractmethod
     def read(self, buckets: Buckets, chosen: Sequence[int] | None) -> Iterator[pa.RecordBatch]:
         """The rows of the chosen buckets, or of all."""
+
+    @abstractmethod
+    def versions(self, window: Window) -> Iterator[pa.RecordBatch]:
+        """Only the key, the cursor and the checksum of the window's rows. No rows give an empty batch."""
+
+    @abstractmethod
+    def read_among(self, window: Window, checksums: Sequence[int] | None) -> Iterator[pa.RecordBatch]:
+        """The window's rows that have one of these checksums, or all."""
 
 
 def signed(batch: pa.RecordBatch, signature: str) -> pa.RecordBatch:

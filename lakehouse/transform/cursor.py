@@ -47,20 +47,16 @@ class FieldReader:
     def days_of(self, moments: pa.Array) -> pa.Array:
         return wall_clock(moments, self.table.source.project.zone).cast(pa.date32())
 
-    def moments(self, batch: pa.RecordBatch) -> pa.Array:
+    def moments(self, batch: pa.RecordBatch, *, of_object_ids: bool = False) -> pa.Array:
         """Null where a row has no usable cursor."""
         (cursor,) = self._read(batch, [str(self.table.config.cursor)])
-        return self._moments(cursor)
+        moments = self._moments(cursor)
+        return _or_of_object_ids(moments, merged_text(cursor)) if of_object_ids else moments
 
     def moments_of(self, typed: pa.Array) -> pa.Array:
         """Of cursors as their column holds them, which may be ObjectIds."""
         moments = self._moments([plain_values(typed, Reading.STRING)])
-        if moments.null_count and pa.types.is_string(typed.type):
-            seconds = map_values(
-                matching(typed, OBJECT_ID), lambda each: int(each[:8], 16), pa.timestamp("s", "UTC")
-            )
-            return pc.coalesce(moments, seconds.cast(moments.type))
-        return moments
+        return _or_of_object_ids(moments, typed) if pa.types.is_string(typed.type) else moments
 
     def _moments(self, cursor: list[Values]) -> pa.Array:
         moments = self._cursor.try_cast(cursor).array
@@ -83,6 +79,13 @@ class FieldReader:
         absent = [Values(pa.nulls(batch.num_rows, pa.string()), types.TEXT)]
         found = [self._schema_registry.find(reference, top_level=True) for reference in references]
         return [top.fields.get(each.path, absent) if each else absent for each in found]
+
+
+def _or_of_object_ids(moments: pa.Array, text: pa.Array) -> pa.Array:
+    if not moments.null_count:
+        return moments
+    seconds = map_values(matching(text, OBJECT_ID), lambda each: int(each[:8], 16), pa.timestamp("s", "UTC"))
+    return pc.coalesce(moments, seconds.cast(moments.type))
 
 
 def contents(batch: pa.RecordBatch) -> Identities:

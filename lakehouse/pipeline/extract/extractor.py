@@ -45,8 +45,11 @@ class Extractor(ABC):
         self.options = options
         self.privacy_filter = PrivacyFilter(table, lake.store)
 
-    def read(self, raw: RawDay) -> Iterator[pa.RecordBatch]:
-        """The source's rows as raw may hold them: masked, and without those that were erased."""
+    def read(self, raw: RawDay, rows: Iterable[pa.RecordBatch] | None = None) -> Iterator[pa.RecordBatch]:
+        """The source's rows as raw may hold them: masked, and without those that were erased.
+
+        `rows` are some of the day's that have been fetched in another way.
+        """
 
         def earlier() -> tuple[DataFile, ...]:
             """Each copy of a whole table hands the values on to the next."""
@@ -55,7 +58,7 @@ class Extractor(ABC):
                 (raws[day].files for day in reversed(raws) if day < raw.day and raws[day].files), raw.files
             )
 
-        rows = self.privacy_filter.apply(self.source_rows(raw))
+        rows = self.privacy_filter.apply(self.source_rows(raw) if rows is None else rows)
         return with_dropped_columns(rows, self.table, self.lake, earlier)
 
     def source_rows(self, raw: RawDay) -> Iterator[pa.RecordBatch]:

@@ -12,10 +12,12 @@ import pyarrow.compute as pc
 
 from lakehouse.config import days
 from lakehouse.config.days import Window
+from lakehouse.core.columns import types
 from lakehouse.lake.manifest import RawManifest
 from lakehouse.lake.raw_day import RawDay
 from lakehouse.pipeline.extract.extractor import BatchListener, store_batches
 from lakehouse.pipeline.extract.windowed import WindowExtractor
+from lakehouse.sources.cursors import find_name
 from lakehouse.sources.reader import WindowReader
 from lakehouse.transform.cursor import FieldReader, Identities, concatenated, contents
 from lakehouse.transform.unpacking import without_bookkeeping
@@ -42,9 +44,16 @@ class RecentRowsExtractor(WindowExtractor):
     def _recent(self) -> dict[date, _Recent]:
         return {}
 
+    @cached_property
+    def _goes_by_checksums(self) -> bool:
+        """A date does not tell a day's newest rows from the others."""
+        columns = self.reader.columns(self.table) or {}
+        is_date = columns.get(find_name(str(self.table.config.cursor), columns) or "") == str(types.DATE)
+        return is_date and bool(self.reader.checksums(self.table))
+
     def extract(self, raw: RawDay, listener: BatchListener) -> RawManifest:
         assert isinstance(self.reader, WindowReader)
-        if (held := raw.manifest) is None or held.state != "open" or not held.rows:
+        if (held := raw.manifest) is None or held.state != "open" or not held.rows or self._goes_by_checksums:
             return super().extract(raw, listener)
         self.number_ranges.assign(raw)
         window, recent = raw.window, self._recent.pop(raw.day, None)
@@ -88,7 +97,9 @@ class RecentRowsExtractor(WindowExtractor):
         return start if since is None else max(since, start)
 
     def _cursors(self, window: Window, batch: pa.RecordBatch) -> pa.Array:
-        return self._fields.numbers(batch) if window.numbers else self._fields.moments(batch)
+        return (
+            self._fields.numbers(batch) if window.numbers else self._fields.moments(batch, of_object_ids=True)
+        )
 
     @cached_property
     def _fields(self) -> FieldReader:

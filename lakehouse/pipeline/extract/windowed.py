@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from lakehouse.config.table import LoadMode
-from lakehouse.core.columns.raw import RAW_AS_OF, RAW_RESPELLED, RAW_SWEPT
+from lakehouse.core.columns.raw import RAW_AS_OF, RAW_GONE, RAW_RESPELLED, RAW_SWEPT
 from lakehouse.errors import EmptyTableError
 from lakehouse.lake.manifest import DataFile, RawManifest, RawState
 from lakehouse.lake.raw_day import RawDay
+from lakehouse.pipeline.extract import unread_rows
 from lakehouse.pipeline.extract.extractor import BatchListener, Extractor, store_batches
 from lakehouse.pipeline.extract.number_ranges import NumberRanges
 from lakehouse.pipeline.extract.sealing import can_seal
@@ -40,7 +41,6 @@ class WindowExtractor(Extractor):
         assert isinstance(self.reader, WindowReader)
         self.number_ranges.assign(raw, is_closing=self.options.closing)
         state: RawState = "sealed" if can_seal(self.reader, raw) else "open"
-        fresh = self.read(raw)
         is_updated_in_place = config.key and config.cursor and not self.table.is_full
         is_kept = is_updated_in_place and not self.options.replace
         marks = held.columns if held and not self.table.is_full else {}
@@ -52,6 +52,11 @@ class WindowExtractor(Extractor):
         apart = [RAW_SWEPT] if keeps_order or self.options.replace else [RAW_SWEPT, RAW_AS_OF]
         swept = repair_files(self.lake, held, apart) if held and marks else ()
         earlier = [file for file in raw.files if is_kept and file.rows and file not in swept]
+        if held and not is_final and (keeps_order or not (is_kept or marks.keys() & {*apart, RAW_GONE})):
+            added = self._store_unread(raw, [file for file in raw.files if file not in swept])
+            if added is not None:
+                return raw.publish(raw.files + added, state, self.reader.origin(self.table))
+        fresh = self.read(raw)
         if earlier and self._awaits_fill():
             versions = FieldReader(self.table).versions
             fresh = _without(fresh, [self._identities(earlier, versions)], versions)
@@ -73,6 +78,17 @@ class WindowExtractor(Extractor):
                 self._refuse_if_emptied(self.reader)
             files = read + swept
         return raw.publish(files, state, self.reader.origin(self.table))
+
+    def _store_unread(self, raw: RawDay, files: list[DataFile]) -> tuple[DataFile, ...] | None:
+        """Fetches only what these files lack. None if the day has to be read whole."""
+        assert isinstance(self.reader, WindowReader)
+        is_large = sum(file.rows for file in files) >= unread_rows.FEWEST_ROWS
+        if not (is_large and self.reader.is_cut_by_cursor(self.table)) or self._awaits_fill():
+            return None
+        if not (checksums := self.reader.checksums(self.table)):
+            return None
+        with unread_rows.unread_rows(self.table, self.lake, checksums, raw.window, files) as rows:
+            return None if rows is None else store_batches(raw, self.read(raw, rows))
 
     def _refuse_if_emptied(self, reader: WindowReader) -> None:
         """A day may lose its last row. If the whole table has, it is more likely being reloaded."""

@@ -3,12 +3,14 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import sqlalchemy as sa
 
+from lakehouse.config.days import Window
 from lakehouse.config.project import Table
 from lakehouse.core.columns import types
 from lakehouse.core.columns.raw import RAW_CHECKSUM
@@ -33,6 +35,7 @@ class SqlChecksums(Checksums):
     """A table's checksums cover the columns that are read and not dropped."""
 
     division = "/"
+    number_list = "({})"
 
     def __init__(
         self, table: Table[Any], columns: Sequence[SourceColumn], key: Sequence[str], reading: Reading
@@ -59,11 +62,7 @@ class SqlChecksums(Checksums):
         self, database: Database, source: sa.FromClause, columns: Sequence[SourceColumn], condition: Condition
     ) -> Iterator[pa.RecordBatch]:
         """As `Database.batches`, with each row's checksum."""
-        checksum = self.hash(database, self._columns)
-        if self.key_bits:
-            key = self._bucket(database, Buckets(None, 2**self.key_bits))
-            checksum = (checksum * sa.cast(_number(2**self.key_bits), sa.BigInteger)) + key
-        values = [*(sa.column(each.name) for each in columns), checksum.label(RAW_CHECKSUM)]
+        values = [*(sa.column(each.name) for each in columns), self._checksum(database).label(RAW_CHECKSUM)]
         rows = sa.select(*values).select_from(source).where(condition).subquery("checked")
         selected = [*columns, SourceColumn(RAW_CHECKSUM, "bigint", types.BIGINT)]
         return (signed(batch, self.signature) for batch in database.batches(rows, selected, sa.true()))
@@ -103,6 +102,28 @@ class SqlChecksums(Checksums):
                 condition &= self._among(database, buckets, chosen)
             yield from plan.batches(database, self._window, condition)
 
+    def versions(self, window: Window) -> Iterator[pa.RecordBatch]:
+        with self._reading() as (database, plan):
+            columns = [
+                each for each in plan.columns if each.name in (*plan.key, plan.cursor and plan.cursor.name)
+            ]
+            yield from replace(plan, columns=columns).batches(database, window, plan.inside(database, window))
+
+    def read_among(self, window: Window, checksums: Sequence[int] | None) -> Iterator[pa.RecordBatch]:
+        with self._reading() as (database, plan):
+            condition = plan.inside(database, window)
+            if checksums is not None:
+                listed = self.number_list.format(",".join(map(str, map(int, checksums))))
+                condition &= self._checksum(database).bool_op("IN")(sa.literal_column(listed))
+            yield from plan.batches(database, window, condition)
+
+    def _checksum(self, database: Database) -> Expression:
+        checksum = self.hash(database, self._columns)
+        if not self.key_bits:
+            return checksum
+        key = self._bucket(database, Buckets(None, 2**self.key_bits))
+        return (checksum * sa.cast(_number(2**self.key_bits), sa.BigInteger)) + key
+
     def _bucket(self, database: Database, buckets: Buckets) -> Expression:
         if buckets.column is None:
             hashed = self.hash(database, self._key if self.key_bits else self._columns)
@@ -130,6 +151,7 @@ class SqlChecksums(Checksums):
 class PostgresChecksums(SqlChecksums):
     """The server's own hash functions, which are far faster than turning a row into text."""
 
+    number_list = "(select unnest(cast(array[{}] as bigint[])))"  # Before version 14, a list is not hashed.
     _FUNCTIONS = {
         "smallint": "hashint2extended",
         "integer": "hashint4extended",

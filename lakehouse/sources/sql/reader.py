@@ -54,6 +54,15 @@ class Plan:
     key: list[str]
     checksums: SqlChecksums | None
 
+    def inside(self, database: Database, window: Window) -> Condition:
+        if self.cursor is None:
+            return self.own_rows
+        if window.numbers and _holds_numbers(self.cursor):
+            return self.own_rows & _among(self.cursor, window.numbers)
+        if window.is_first:
+            return self.own_rows & database.outside(self.cursor, window.cursor_end)
+        return self.own_rows & database.between(self.cursor, window.cursor_start, window.cursor_end)
+
     def batches(self, database: Database, window: Window, condition: Condition) -> Iterator[pa.RecordBatch]:
         read = partial(self.checksums.batches, database) if self.checksums else database.batches
         return keep_marks(read(database.source(self.relation, window), self.columns, condition))
@@ -86,14 +95,7 @@ class SqlReader(WindowReader):
 
     def read(self, table: Table[SqlTable], window: Window) -> Generator[pa.RecordBatch, None, None]:
         with self.reading(table) as (database, plan):
-            condition = plan.own_rows
-            if plan.cursor and window.numbers and _holds_numbers(plan.cursor):
-                condition &= _among(plan.cursor, window.numbers)
-            elif plan.cursor and window.is_first:
-                condition &= database.outside(plan.cursor, window.cursor_end)
-            elif plan.cursor:
-                condition &= database.between(plan.cursor, window.cursor_start, window.cursor_end)
-            yield from plan.batches(database, window, condition)
+            yield from plan.batches(database, window, plan.inside(database, window))
 
     def read_all(self, table: Table[SqlTable]) -> Iterator[pa.RecordBatch]:
         with self.reading(table) as (database, plan):
