@@ -18,6 +18,7 @@ from benchmarks.wide.cases import CASES, Case
 from lakehouse_tests.servers.offline import isolate_environment
 
 _FIGURES = ("Seconds", "CPU s", "GB", "A second", "Plain input", "Its s", "Its CPU s", "A second", "Time")
+_BESIDE_ANOTHER = ("Other version's s", "Its CPU s", "Speed-up", "In CPU")
 
 
 @click.command(context_settings={"show_default": True})
@@ -32,26 +33,29 @@ _FIGURES = ("Seconds", "CPU s", "GB", "A second", "Plain input", "Its s", "Its C
     metavar="FOLDER",
     help="Leave each project in this new folder twice, as loaded and as NAME.empty, with its commands.txt.",
 )
-def main(names: tuple[str, ...], scale: float, lake: str, keep: Path | None) -> None:
+@click.option("--against", metavar="VERSION", help="Also run each case with this commit, or this checkout.")
+def main(names: tuple[str, ...], scale: float, lake: str, keep: Path | None, against: str | None) -> None:
     """Time whole `lakehouse` processes on unusual inputs, and on plain ones of their kind."""
     if keep and keep.exists() and any(keep.iterdir()):
         raise click.UsageError(f"--keep needs a new folder, and {keep} is not empty.")
     isolate_environment()
-    table = Table("Case", *(Column(name, justify="right") for name in _FIGURES), box=box.MARKDOWN)
+    figures = (*_FIGURES, *(_BESIDE_ANOTHER if against else ()))
+    table = Table("Case", *(Column(name, justify="right") for name in figures), box=box.MARKDOWN)
     failures = []
     with ExitStack() as resources:
         folder = keep or Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="lakehouse-bench-")))
         bench = Bench(resources, folder, scale, lake, keeps=keep is not None)
+        code = bench.checkout(against) if against else None
         for name in (name for name in CASES if name in (names or CASES)):
             try:
-                cells = _compare(CASES[name], bench)
+                cells = _compare(CASES[name], bench) + (_beside(CASES[name], bench, code) if code else [])
             except BenchmarkError as error:
                 failures.append(f"{name}: {error}")
                 continue
             click.echo(f"{name} took {cells[0]} s", err=True)
             table.add_row(name, *cells)
 
-        Console(width=160).print(table)
+        Console(width=200).print(table)
         click.echo("Time is for the same amount, as a multiple of the plain input's. Both include start-up.")
         click.echo(f"One run; {lake} lake; {os.cpu_count()} cores; Python {platform.python_version()}.")
         if keep and bench.has_servers:
@@ -76,6 +80,15 @@ def _compare(case: Case, bench: Bench) -> list[str]:
         f"{plain.rate:,.0f}",
         f"{plain.rate / own.rate:.2f}x",
     ]
+
+
+def _beside(case: Case, bench: Bench, code: Path) -> list[str]:
+    own, other = bench.result(case.job), bench.result(case.job, code)
+    times, ratios = (
+        (other.seconds, other.cpu_seconds),
+        (other.seconds / own.seconds, other.cpu_seconds / own.cpu_seconds),
+    )
+    return [*(f"{each:.1f}" for each in times), *(f"{each:.1f}x" for each in ratios)]
 
 
 if __name__ == "__main__":

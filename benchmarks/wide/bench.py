@@ -1,7 +1,9 @@
 """Runs a job's commands in a project of its own, and confirms what they leave in the warehouse."""
 
+import compileall
 import resource
 import shlex
+import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -81,7 +83,8 @@ class Bench:
         self._scale = scale
         self._lake = lake
         self._keeps = keeps
-        self._results: dict[Job, Result] = {}
+        self._tasks: dict[Job, Load | Command] = {}
+        self._results: dict[tuple[Job, Path | None], Result] = {}
         self.has_servers = False
 
     def scaled(self, count: int) -> int:
@@ -113,20 +116,35 @@ class Bench:
         self.has_servers = True
         return f"http://127.0.0.1:{server.server_port}"
 
-    def result(self, job: Job) -> Result:
-        if job not in self._results:
-            inputs = self._folder / "inputs" / job.__name__
-            inputs.mkdir(parents=True)
-            task = job(self, inputs)
+    def result(self, job: Job, code: Path | None = None) -> Result:
+        """`code` is the checkout of another version."""
+        if (job, code) not in self._results:
+            if job not in self._tasks:
+                (inputs := self._folder / "inputs" / job.__name__).mkdir(parents=True)
+                self._tasks[job] = job(self, inputs)
+            task, suffix = self._tasks[job], ".other" if code else ""
             if isinstance(task, Load):
-                self._results[job] = _run(task.commands, self._project(job.__name__, task), task, task.rows)
-                if self._keeps:
+                project = self._project(job.__name__ + suffix, task)
+                self._results[job, code] = _run(task.commands, project, task, task.rows, code)
+                if self._keeps and not code:
                     self._project(f"{job.__name__}.empty", task)
             else:
-                load = self.result(task.after).load
-                project = self._folder / task.after.__name__
-                self._results[job] = _run([task.line], project, load, task.rows or load.rows)
-        return self._results[job]
+                load = self.result(task.after, code).load
+                project = self._folder / (task.after.__name__ + suffix)
+                self._results[job, code] = _run([task.line], project, load, task.rows or load.rows, code)
+        return self._results[job, code]
+
+    def checkout(self, version: str) -> Path:
+        """A folder as it is, or the package as it was at a commit of this repository."""
+        if (folder := Path(version)).joinpath("lakehouse").is_dir():
+            return folder.resolve()
+        archive = ["git", "-C", Path(__file__).parents[2], "archive", version, "lakehouse"]
+        if (made := subprocess.run(archive, capture_output=True)).returncode:
+            raise BenchmarkError(f"{version} is no checkout and no commit: {made.stderr.decode()}")
+        (folder := self._folder / "code").mkdir(parents=True)
+        subprocess.run(["tar", "-x"], input=made.stdout, cwd=folder, check=True)
+        compileall.compile_dir(folder, quiet=1)
+        return folder
 
     def _project(self, name: str, load: Load) -> Path:
         folder = self._folder / name
@@ -157,9 +175,12 @@ class Bench:
         return self._resources.enter_context(server)
 
 
-def _run(lines: Sequence[str], project: Path, load: Load, rows: Mapping[str, int]) -> Result:
+def _run(
+    lines: Sequence[str], project: Path, load: Load, rows: Mapping[str, int], code: Path | None = None
+) -> Result:
+    environment = {"PYTHONPATH": str(code)} if code else {}
     before = _cpu_seconds()
-    runs = [measure([_LAKEHOUSE, *shlex.split(line)], project, {}) for line in lines]
+    runs = [measure([_LAKEHOUSE, *shlex.split(line)], project, environment) for line in lines]
     cpu_seconds = _cpu_seconds() - before
     with duckdb.connect(project / "warehouse.duckdb", read_only=True) as warehouse:
         found = {

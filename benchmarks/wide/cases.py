@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from benchmarks.wide import documents, inputs, outputs, pages, tables
+from benchmarks.wide import documents, history, inputs, outputs, pages, tables
 from benchmarks.wide.bench import SOURCE, Bench, Command, Job, Load
 from benchmarks.wide.tables import TABLE
 
@@ -253,6 +253,10 @@ CASES = {
     "dbt-models": Case(outputs.with_dbt(large_csv, by_hand=False), large_csv, "rows"),
     "dbt-by-hand": Case(outputs.with_dbt(large_csv, by_hand=True), large_csv, "rows"),
     "audit": Case(outputs.audited(small_csv), small_csv, "rows"),
+    "200-tables": Case(history.many_tables, history.many_tables, "tables"),
+    "200-tables-run": Case(_after(history.many_tables, "run"), history.many_tables, "tables"),
+    "ten-years": Case(history.decade, history.decade, "days"),
+    "ten-years-run": Case(_after(history.decade, "run"), history.decade, "days"),
     "reverse-backfill": Case(reverse_backfill, backfill, "days"),
     **{
         f"years-{command}": Case(_after(years, command), years, "days")

@@ -63,6 +63,15 @@ def s3_client(access: S3Access) -> Any:
         raise SetupError(f"The S3 settings are not usable: {error}") from error
 
 
+def current_keys(access: S3Access) -> dict[str, str]:
+    """Those that `s3_client` signs with at this moment, for another library's client."""
+    if access.access_key_id and access.secret_access_key:
+        key, secret, token = access.access_key_id.resolve(), access.secret_access_key.resolve(), None
+    else:
+        key, secret, token, *_ = _new_session().get_credentials().get_frozen_credentials()
+    return {"access_key_id": key, "secret_access_key": secret} | ({"session_token": token} if token else {})
+
+
 def _new_session() -> Session:
     """Each reads the environment afresh. They share S3's description, which is slow to load."""
     session = Session()

@@ -1,9 +1,11 @@
 """A bucket on S3 or a compatible server."""
 
+import io
 import os
 import shutil
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import count
 from typing import IO, Any
 
 from botocore.exceptions import ClientError
@@ -11,9 +13,12 @@ from botocore.exceptions import ClientError
 from lakehouse.config.project import Source
 from lakehouse.config.sources.files import FilesSource
 from lakehouse.errors import DataError
-from lakehouse.lake.s3_client import error_code, s3_client, s3_errors, split_s3_url
+from lakehouse.lake.s3_client import current_keys, error_code, s3_client, s3_errors, split_s3_url
 from lakehouse.sources.files.locations.location import Entry, Location, changed_meanwhile, scratch_file
 from lakehouse.sources.files.locations.tree import make_stamp
+
+_SMALL_BYTES = 2**20
+_FEW_OBJECTS = 32
 
 
 class Bucket(Location):
@@ -23,6 +28,8 @@ class Bucket(Location):
     def __init__(self, source: Source[FilesSource], url: str) -> None:
         super().__init__(source, url)
         self._bucket, self._prefix = split_s3_url(url)
+        self._small_objects = count()
+        self._quick_client_works = True
 
     @cached_property
     def client(self) -> Any:
@@ -42,6 +49,31 @@ class Bucket(Location):
                         yield Entry(name, make_stamp(size, found["ETag"]), size, modified)
 
     def open(self, entry: Entry) -> IO[bytes]:
+        is_small = (entry.size or 0) <= _SMALL_BYTES
+        if is_small and next(self._small_objects) >= _FEW_OBJECTS and self._quick_client_works:
+            try:
+                wanted = {"if_match": entry.stamp.split()[-1]}
+                return io.BytesIO(self._quick_client.get(self._prefix + entry.path, options=wanted).bytes())
+            except (
+                Exception
+            ):  # botocore follows redirects, renews keys and tries again, or else says why not.
+                self._quick_client_works = False
+        return self._stream(entry)
+
+    @cached_property
+    def _quick_client(self) -> Any:
+        """A request takes botocore longer than parsing a small file takes, and obstore a ninth of that."""
+        from obstore.store import S3Store
+
+        settings: dict[str, Any] = current_keys(self.config) | {
+            "endpoint": self.client.meta.endpoint_url,
+            "region": self.client.meta.region_name.replace("aws-global", "us-east-1"),
+        }
+        return S3Store(
+            self._bucket, client_options={"allow_http": True}, retry_config={"max_retries": 0}, **settings
+        )
+
+    def _stream(self, entry: Entry) -> IO[bytes]:
         file = scratch_file()
         with s3_errors(f"{self.source.name} ({entry.name})"):
             try:
