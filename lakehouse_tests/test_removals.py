@@ -62,6 +62,7 @@ REMOVALS = {
     "The user has undone adding this file, and the change keeps its text": "portal/changing/saving.py:save",
     "It was never committed, and a writer that is still at work starts again": """
         lake/partition.py:_clean_up lake/folder_store.py:discard lake/folder_store.py:discard_uploads
+        lake/folder_store.py:copy
         orchestration/maintenance.py:cleanup destinations/sql/engines/duckdb.py:drop_abandoned
         destinations/sql/engines/redshift.py:drop_abandoned
     """,

@@ -72,6 +72,19 @@ def test_each_mode_gives_what_a_rebuild_gives(project):
     assert [contents(project, name) for name in tables] == loaded
 
 
+@pytest.mark.parametrize("waiting_bytes", [1, 400, 10**6])
+def test_rows_that_wait_for_another_tables_statement_all_arrive(project, monkeypatch, waiting_bytes):
+    monkeypatch.setattr(early_load, "_WAITING_BYTES", waiting_bytes)
+    monkeypatch.setattr(clean_pass, "_CELLS_AT_ONCE", 12)
+    describe(project, t={"key": "id"})
+    put(project, D1, [{"id": n, "items": [{"n": n}] * 2, "tags": [n]} for n in range(30)])
+    project.run("--date", D1)
+    parents, items = contents(project)
+    assert project.early == [True]
+    assert [(parent, n) for _, parent, n in items] == [row for row in parents for _ in range(2)]
+    assert project.sql("SELECT COUNT(*), SUM(value) FROM s.t__tags") == [(30, 435)]
+
+
 def test_a_child_table_may_begin_late(project):
     describe(project, t={})
     put(project, D1, [{"id": n, "at": 1} for n in range(6)] + ROWS[1:3])

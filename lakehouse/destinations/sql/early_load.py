@@ -6,12 +6,12 @@ and the day is loaded from the lake as usual, which also meets and reports any f
 
 import logging
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
-from itertools import groupby
+from itertools import chain, groupby
 from queue import Empty, Full, Queue
 from threading import Event
 from typing import Any
@@ -32,6 +32,7 @@ _LONGEST_PAUSE_SECONDS = 10.0
 _SLOWEST_BYTES_A_SECOND = 2 * 2**20
 _LOCK_SECONDS = 2.0
 _POLL_SECONDS = 0.05
+_WAITING_BYTES = 12 * 2**20
 
 
 class _GivenUp(Exception):
@@ -132,7 +133,7 @@ class EarlyLoad:
         self._has_lock.set()
         targets: dict[Table[Any], EarlyRows | EarlyStage | None] = {}
         for (table, provisional, name), parts in groupby(
-            self._received(), lambda part: (part.table, part.provisional, part.flat_name)
+            _in_runs(self._received()), lambda part: (part.table, part.provisional, part.flat_name)
         ):
             if table not in targets:
                 [load] = (each for each in loads if each.table is table)
@@ -160,3 +161,20 @@ class EarlyLoad:
             patience = min(patience + part.size / _SLOWEST_BYTES_A_SECOND, _LONGEST_PAUSE_SECONDS)
             yield part
         raise _GivenUp("no more rows came")
+
+
+def _in_runs(parts: Iterable[_Part]) -> Iterator[_Part]:
+    """Each change of flat table starts a statement, so one table's parts pass while the others' wait."""
+    for _, alike in groupby(parts, lambda part: (part.table, part.provisional)):
+        waiting: dict[str, list[_Part]] = {}
+        passing, size = "", 0
+        for part in alike:
+            if part.flat_name == (passing := passing or part.flat_name):
+                yield part
+                continue
+            waiting.setdefault(part.flat_name, []).append(part)
+            if (size := size + part.size) > _WAITING_BYTES:
+                for name in sorted(waiting, key=lambda name: sum(each.size for each in waiting[name])):
+                    yield from waiting.pop(name)
+                passing, size = name, 0
+        yield from chain.from_iterable(waiting.values())
