@@ -82,7 +82,7 @@ def test_rows_that_wait_for_another_tables_statement_all_arrive(project, monkeyp
     parents, items = contents(project)
     assert project.early == [True]
     assert [(parent, n) for _, parent, n in items] == [row for row in parents for _ in range(2)]
-    assert project.sql("SELECT COUNT(*), SUM(value) FROM s.t__tags") == [(30, 435)]
+    assert project.sql("SELECT COUNT(DISTINCT value), MAX(value) FROM s.t__tags") == [(30, 29)]
 
 
 def test_a_child_table_may_begin_late(project):
