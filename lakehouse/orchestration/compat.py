@@ -64,10 +64,12 @@ def postgres_url(instance: dg.DagsterInstance) -> str | None:
     return getattr(instance.run_storage, "postgres_url", None)
 
 
-def data_versions(instance: dg.DagsterInstance, key: dg.AssetKey) -> dict[str, str]:
+def data_versions(
+    instance: dg.DagsterInstance, key: dg.AssetKey, days: Sequence[str] | None = None
+) -> dict[str, str]:
     """Of each partition's newest materialization, in one query."""
     tags = instance.event_log_storage.get_latest_tags_by_partition(
-        key, dg.DagsterEventType.ASSET_MATERIALIZATION, [DATA_VERSION]
+        key, dg.DagsterEventType.ASSET_MATERIALIZATION, [DATA_VERSION], days
     )
     return {partition: each[DATA_VERSION] for partition, each in tags.items()}
 

@@ -1,6 +1,6 @@
 """Shows in Dagster what happened elsewhere: in the command, in Python, or under another instance.
 
-The run log says which tables to look at. What is reported is the difference between their state and what the
+The run log says which days to look at. What is reported is the difference between their state and what the
 instance has, so a new or emptied instance fills in the same way.
 """
 
@@ -15,12 +15,14 @@ from typing import Any
 
 import dagster as dg
 
+from lakehouse.config.days import ONE_DAY
 from lakehouse.config.project import Project, Table
 from lakehouse.destinations.sql.warehouse import open_warehouse
 from lakehouse.errors import LakehouseError, is_retryable
 from lakehouse.hiding import without_values
 from lakehouse.lake.lake import Lake, open_lake
 from lakehouse.lake.manifest import fingerprint
+from lakehouse.lake.run_log import Run
 from lakehouse.orchestration import compat
 from lakehouse.orchestration.backfills import DETAILED_DAYS
 from lakehouse.orchestration.deadline import call_with_timeout
@@ -47,6 +49,9 @@ _SECONDS_BETWEEN_FULL_SCANS = 3600  # For what no run did, such as a wiped parti
 _MOST_ENTRIES = 200
 _SECONDS_A_LOOK = 8  # A distant lake or warehouse may need many ticks for one table.
 _SUCCESS, _FAILURE = dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE
+
+_Days = list[str] | None
+"""Those of a table that may have changed, or None for all."""
 
 
 @dataclass
@@ -88,11 +93,12 @@ def mirror(project: Project, instance: dg.DagsterInstance, seconds: float = inf)
         sources = {table.source for table in pending}
         busy = {source for source in sources if seconds < inf and is_loading(instance, source)}
         for table in [each for each in pending if each.source not in busy]:
-            if _mirror_table(table, instance, report, lake, deadline):
-                pending.remove(table)
+            if _mirror_table(table, pending[table], instance, report, lake, deadline):
+                del pending[table]
             if time.monotonic() > deadline:
                 break
-        place |= {"pending": list(map(str, pending)), "assets": len(instance.get_asset_keys())}
+        place["pending"] = {str(table): days for table, days in pending.items()}
+        place["assets"] = len(instance.get_asset_keys())
         compat.write_values(instance, {name: json.dumps(place)} if place != last else {})
     return reported
 
@@ -101,9 +107,8 @@ def stored_checks(table: Table[Any], days: Collection[date] | None, lake: Lake) 
     """The checks of a table's published days, or of all of them, as they stand. It changes nothing."""
     with open_warehouse(table.source.project, lake) as warehouse:
         cross_checks, duplicates = CrossDayChecks(lake, warehouse), LoggedDuplicates(lake)
-        for state in day_states(table, lake, warehouse):
-            if days is None or state.day in days:
-                yield from _checks(table, state, list(Layer), cross_checks, duplicates)
+        for state in day_states(table, lake, warehouse, days):
+            yield from _checks(table, state, list(Layer), cross_checks, duplicates)
         yield Checked(table, Layer.WAREHOUSE, None, cross_checks.freshness(table))
 
 
@@ -118,39 +123,59 @@ def _new_run(project: Project, instance: dg.DagsterInstance, status: dg.DagsterR
 
 def _pending_tables(
     project: Project, instance: dg.DagsterInstance, lake: Lake, last: dict[str, Any]
-) -> tuple[dict[str, Any], list[Table[Any]]]:
+) -> tuple[dict[str, Any], dict[Table[Any], _Days]]:
     log = lake.run_log
     current, tables = log.current(), project.tables
     place = {
         "sequence": current.sequence,
-        "look": fingerprint(time.time() // _SECONDS_BETWEEN_FULL_SCANS, tables, lake.store.url()),
+        "scan": fingerprint(time.time() // _SECONDS_BETWEEN_FULL_SCANS, tables, lake.store.url()),
     }
     unread = range(last.get("sequence", 0) + 1, current.sequence + 1)
     is_continued = last.get("sequence", inf) <= current.sequence and len(unread) <= _MOST_ENTRIES
-    # A run of one day is looked at when it starts and ends. A follower's would otherwise fill the instance.
-    long = [run for run in current.running.values() if len(run.days) != 1]
-    runs = [*(log.entries(unread) if is_continued else ()), *long]
     # Also this instance's runs, which may have repaired days beyond their own.
-    named = {name for run in runs for name in run.tables}
-    if is_continued and last["look"] == place["look"] and len(instance.get_asset_keys()) >= last["assets"]:
-        tables = [table for table in tables if str(table) in named or str(table) in last["pending"]]
-    # What has just run does not wait for a long history to fill.
-    return place, sorted(tables, key=lambda table: str(table) not in named)
+    runs = log.entries(unread) if is_continued else ()
+    named = [(name, _touched_days(run, name, project.today())) for run in runs for name in run.tables]
+    # A run of one day is looked at when it starts and ends. A follower's would otherwise fill the instance.
+    named += [(name, None) for run in current.running.values() if len(run.days) != 1 for name in run.tables]
+    if (
+        is_continued
+        and last.get("scan") == place["scan"]
+        and len(instance.get_asset_keys()) >= last["assets"]
+    ):
+        named += last["pending"].items()
+    else:  # After the others, so that what has just run does not wait for a long history to fill.
+        named += [(str(table), None) for table in tables]
+    pending: dict[str, _Days] = {}
+    for name, days in named:
+        known = pending.get(name, [])
+        pending[name] = None if days is None or known is None else sorted({*known, *days})
+    by_name = {str(table): table for table in tables}
+    return place, {by_name[name]: days for name, days in pending.items() if name in by_name}
+
+
+def _touched_days(run: Run, table: str, today: date) -> _Days:
+    """Other commands, and loads that were stopped, may not list all that they have done."""
+    if not run.is_load or run.error or run.status == "canceled":
+        return None
+    passed = run.passed.get(table, {}).values()
+    failed = [failure.days.get(table, ()) for failure in run.failures]
+    return [str(day) for day in {today, today - ONE_DAY}.union(run.days, *passed, *failed)]
 
 
 def _mirror_table(
     table: Table[Any],
+    chosen: _Days,
     instance: dg.DagsterInstance,
     report: Callable[..., None],
     lake: Lake,
     deadline: float,
 ) -> bool:
     """Returns whether the instance is now up to date."""
-    shown = _read_shown(table, instance)
+    shown = _read_shown(table, chosen, instance)
 
     def look(seconds: float) -> tuple[list[_Day], date, Checked | None] | LakehouseError:
         try:
-            return _unreported(table, lake, shown, time.monotonic() + seconds)
+            return _unreported(table, chosen, lake, shown, time.monotonic() + seconds)
         except LakehouseError as error:  # It must not hold back the other tables. Their runs report it.
             return error
 
@@ -183,12 +208,12 @@ def _mirror_table(
     return freshness is not None
 
 
-def _read_shown(table: Table[Any], instance: dg.DagsterInstance) -> _Shown:
+def _read_shown(table: Table[Any], chosen: _Days, instance: dg.DagsterInstance) -> _Shown:
     shown = _Shown(read_signatures(instance, [table])[table])
     partitions = daily_partitions(table.source.project, table.source.start_date)
-    days = partitions.get_partition_keys()
+    days = chosen or partitions.get_partition_keys()
     for layer in Layer:
-        versions = compat.data_versions(instance, key := asset_key(layer, table))
+        versions = compat.data_versions(instance, key := asset_key(layer, table), chosen)
         shown.versions |= {(layer, day): version for day, version in versions.items()}
         statuses = instance.get_status_by_partition(key, days, partitions)
         shown.red |= {
@@ -198,7 +223,7 @@ def _read_shown(table: Table[Any], instance: dg.DagsterInstance) -> _Shown:
 
 
 def _unreported(
-    table: Table[Any], lake: Lake, shown: _Shown, deadline: float
+    table: Table[Any], chosen: _Days, lake: Lake, shown: _Shown, deadline: float
 ) -> tuple[list[_Day], date, Checked | None]:
     """The days, the first that is reported in detail, and the table's freshness if no day is left over.
 
@@ -207,7 +232,8 @@ def _unreported(
     days: list[_Day] = []
     with open_warehouse(table.source.project, lake) as warehouse:
         cross_checks, duplicates = CrossDayChecks(lake, warehouse), LoggedDuplicates(lake)
-        states = day_states(table, lake, warehouse, with_values=False)
+        wanted = None if chosen is None else set(map(date.fromisoformat, chosen))
+        states = day_states(table, lake, warehouse, wanted, with_values=False)
         compared = (_compare(table, state, shown, duplicates) for state in states)
         news = [day for day in compared if day.unreported or day.new_failure]
         detailed_from = min((day.state.day for day in news[-DETAILED_DAYS:]), default=date.min)

@@ -185,9 +185,7 @@ def _unready_days(layers: Layers, days: list[date], lake: Lake) -> Iterator[Fail
 
     for table in (each for each in layers if Layer.RAW not in layers[each]):
         with open_warehouse(table.source.project, lake) as warehouse:
-            states = [
-                each for each in day_states(table, lake, warehouse, with_values=False) if each.day in days
-            ]
+            states = list(day_states(table, lake, warehouse, set(days), with_values=False))
         for state in states:
             if state.failed_layer is Layer.RAW or (
                 state.failed_layer is Layer.CLEAN and Layer.CLEAN not in layers[table]

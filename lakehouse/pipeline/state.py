@@ -21,6 +21,8 @@ from lakehouse.pipeline.repair.losses import find_losses, remedy
 from lakehouse.pipeline.repair.wrong_clock import MistimedDays
 from lakehouse.pipeline.survey import Survey
 
+_MOST_DAYS_READ_SINGLY = 10
+
 
 @dataclass(frozen=True)
 class DayState:
@@ -61,22 +63,30 @@ class DayState:
 
 
 def day_states(
-    table: Table[Any], lake: Lake, warehouse: Warehouse, *, with_values: bool = True
+    table: Table[Any],
+    lake: Lake,
+    warehouse: Warehouse,
+    days: Collection[date] | None = None,
+    *,
+    with_values: bool = True,
 ) -> Iterator[DayState]:
-    """Every day from the start to today, without asking the source.
+    """These days, or every day from the start to today, without asking the source.
 
     Only `with_values` are the clean manifests sure to have their previews, samples, reasons and warnings.
     """
     lake.record(table)  # Refuses a table that was written under other settings.
-    held, loaded = warehouse.recorded([table])[table]
-    survey = Survey(table, lake, loaded or held)
+    few = days if days and len(days) <= _MOST_DAYS_READ_SINGLY else None
+    held, loaded = warehouse.recorded([table], min(few) if few else None)[table]
+    survey = Survey(table, lake, loaded or held, few)
     today, losses = table.source.project.today(), find_losses(survey)
     problems = {loss.day or today: f"{loss.problem}; {remedy(table)}" for loss in reversed(losses)}
     if (mistimed := MistimedDays(survey, may_probe=False)).days:
         problems.setdefault(today, f"{mistimed.problem}; {mistimed.remedy}")
     lost = {loss.day for loss in losses if loss.day}
     for state in surveyed_states(survey, loaded, warehouse.limits, lost, with_values=with_values):
-        yield replace(state, error=problems[state.day], has_stopped=False) if state.day in problems else state
+        if days is None or state.day in days:
+            problem = problems.get(state.day)
+            yield replace(state, error=problem, has_stopped=False) if problem else state
 
 
 def surveyed_states(
@@ -88,16 +98,22 @@ def surveyed_states(
     with_values: bool,
 ) -> Iterator[DayState]:
     table, lake = survey.table, survey.lake
-    raws, failures = survey.raws, lake.failed_days(table)
-    cleans = lake.clean_days(table) if with_values else lake.clean_summaries(table, survey.clean_files)
-    settings, today = settings_version(table, limits), table.source.project.today()
+    raws, settings, today = survey.raws, settings_version(table, limits), table.source.project.today()
+    first = table.source.start_date
+    if survey.days is None:
+        days, failures = list(days_between(first, today)), lake.failed_days(table)
+        cleans = lake.clean_days(table) if with_values else lake.clean_summaries(table, survey.clean_files)
+    else:
+        days = sorted(day for day in survey.days if first <= day <= today)
+        failures = {day: found for day in days if (found := lake.failure(table, day).manifest)}
+        cleans = {day: cleaned for day in days if (cleaned := lake.clean(table, day).manifest)}
     logged = {
         (day, each.layer): each.error
         for each in lake.run_log.current().failures
         for day in each.days.get(str(table), ())
     }
     has_every_day = not table.config.capture.is_by_arrival
-    for day in days_between(table.source.start_date, today):
+    for day in days:
         raw, clean = raws.get(day), cleans.get(day)
         if raw or day == today or has_every_day or day in lost:
             is_cleaned = raw is not None and is_current(clean, raw, settings)
