@@ -15,20 +15,31 @@ _SMALL_BYTES = 2**16
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_idle_threads = deque[ThreadPoolExecutor](maxlen=2)
+"""Starting a thread costs a tenth of a small day."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle_threads.clear)
+
 
 def prefetch(items: Iterable[Item]) -> Generator[Item, None, None]:
     """Produces the next item on a second thread. Closing this closes `items`, on that thread."""
     iterator = iter(items)
-    with ThreadPoolExecutor(1, thread_name_prefix="prefetch") as thread:
-        try:
+    try:
+        thread = _idle_threads.pop()
+    except IndexError:
+        thread = ThreadPoolExecutor(1, thread_name_prefix="prefetch")
+    try:
+        upcoming = thread.submit(next, iterator)
+        while not isinstance(upcoming.exception(), StopIteration):
+            item = upcoming.result()
             upcoming = thread.submit(next, iterator)
-            while not isinstance(upcoming.exception(), StopIteration):
-                item = upcoming.result()
-                upcoming = thread.submit(next, iterator)
-                yield item
-        finally:
+            yield item
+    except BaseException:
+        with thread:
             if isinstance(iterator, Generator):
                 thread.submit(iterator.close)
+        raise
+    _idle_threads.append(thread)
 
 
 def map_ahead(work: Callable[[Item], Result], items: Iterable[Item], width: int) -> Iterator[Result]:

@@ -61,14 +61,14 @@ class Values:
             )
             whole = only(array, is_whole).cast(pa.int64()).cast(pa.string())
             return pc.coalesce(whole, array.cast(pa.string()))
-        return array.cast(pa.string())
+        return _as(array, pa.string())
 
 
 def plain_values(array: pa.Array, string_tag: Tag) -> Values:
     """Converts without loss. What no plain type can hold becomes text tagged with the nearest type."""
     kind, of = array.type, pa.types
     if of.is_string(kind) or of.is_large_string(kind) or of.is_string_view(kind) or of.is_null(kind):
-        return Values(array.cast(pa.string()), Reading.STRING if of.is_null(kind) else string_tag)
+        return Values(_as(array, pa.string()), Reading.STRING if of.is_null(kind) else string_tag)
     if of.is_decimal(kind):
         if kind.precision > MAX_PRECISION or not 0 <= kind.scale <= kind.precision:
             return Values(array.cast(pa.string()), Reading.NUMBER)
@@ -100,9 +100,14 @@ def stated_type(field: pa.Field) -> str:
     return "" if tag is Reading.STRING else str(tag)
 
 
+def _as(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """For a small day, even a cast that changes nothing counts."""
+    return array if array.type == kind else array.cast(kind)
+
+
 def _cast_or_text(array: pa.Array, stated: ColumnType) -> Values:
     try:
-        return Values(array.cast(stated.arrow()), stated)
+        return Values(_as(array, stated.arrow()), stated)
     except pa.ArrowInvalid:  # nanoseconds, or a date too far off to count in microseconds
         # A time that needs no nanoseconds is spelled as in a batch that had none.
         return Values(pc.replace_substring_regex(array.cast(pa.string()), r"(\.\d{6})000", r"\1"), stated)

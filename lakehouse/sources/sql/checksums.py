@@ -35,6 +35,8 @@ class SqlChecksums(Checksums):
     """A table's checksums cover the columns that are read and not dropped."""
 
     division = "/"
+    _selection: tuple[Sequence[SourceColumn], sa.Select[Any]] | None = None
+    """The last read's, which serves for the next day too."""
     number_list = "({})"
 
     def __init__(
@@ -62,8 +64,13 @@ class SqlChecksums(Checksums):
         self, database: Database, source: sa.FromClause, columns: Sequence[SourceColumn], condition: Condition
     ) -> Iterator[pa.RecordBatch]:
         """As `Database.batches`, with each row's checksum."""
-        values = [*(sa.column(each.name) for each in columns), self._checksum(database).label(RAW_CHECKSUM)]
-        rows = sa.select(*values).select_from(source).where(condition).subquery("checked")
+        if self._selection is None or self._selection[0] != columns:
+            values = [
+                *(sa.column(each.name) for each in columns),
+                self._checksum(database).label(RAW_CHECKSUM),
+            ]
+            self._selection = (columns, sa.select(*values))
+        rows = self._selection[1].select_from(source).where(condition).subquery("checked")
         selected = [*columns, SourceColumn(RAW_CHECKSUM, "bigint", types.BIGINT)]
         return (signed(batch, self.signature) for batch in database.batches(rows, selected, sa.true()))
 

@@ -17,11 +17,12 @@ from adbc_driver_postgresql import StatementOptions, dbapi
 from psycopg import sql
 from sqlalchemy.dialects.postgresql.base import PGDialect
 
+from lakehouse.core.columns.types import ColumnType
 from lakehouse.core.streams import BATCH_BYTES
 from lakehouse.errors import DataError, LakehouseError, SetupError, TransientError
 from lakehouse.sources.sql.columns import SourceColumn, batch_of
 from lakehouse.sources.sql.database import CONNECT_SECONDS, Condition, Database
-from lakehouse.sources.sql.postgres_columns import PostgresColumn, source_column
+from lakehouse.sources.sql.postgres_columns import PostgresColumn, quoted, source_column
 from lakehouse.sources.sql.postgres_inheritance import tables_left_out
 from lakehouse.sources.sql.relation import Relation
 from lakehouse.transform.epochs import LATEST
@@ -52,12 +53,13 @@ class _TypedLiteral(sa.types.UserDefinedType[date]):
     cache_ok = True
 
     def literal_processor(self, dialect: sa.Dialect) -> Any:
-        def spell(value: date) -> str:
-            if not isinstance(value, datetime):
-                return f"date '{value}'"
-            return f"{'timestamptz' if value.tzinfo else 'timestamp'} '{value}'"
+        return _spelled
 
-        return spell
+
+def _spelled(value: date) -> str:
+    if not isinstance(value, datetime):
+        return f"date '{value}'"
+    return f"{'timestamptz' if value.tzinfo else 'timestamp'} '{value}'"
 
 
 class Postgres(Database):
@@ -226,6 +228,13 @@ class Postgres(Database):
             {"schema": schema},
         ).scalars()
         return sorted(set(super().table_names(schema)) - set(partitions))
+
+    def between(self, cursor: SourceColumn, start: datetime, end: datetime) -> Condition:
+        """As text for a time, since it is built for every day."""
+        if not (isinstance(cursor.tag, ColumnType) and cursor.tag.is_moment):
+            return super().between(cursor, start, end)
+        value, first, last = quoted(cursor.name), *(_spelled(self.bound(cursor, at)) for at in (start, end))
+        return sa.literal_column(f"({value} >= {first} and {value} < {last})", sa.Boolean)
 
     def outside(self, cursor: SourceColumn, start: datetime) -> Condition:
         """Spelled so that the planner can estimate it, and use the cursor's index."""
