@@ -61,7 +61,7 @@ class EarlyLoad:
         self._load_id = load_id
         self._held: list[_Part] = []
         self._started: set[Table[Any]] = set()
-        self._parts: Queue[_Part | None] = Queue(2)
+        self._parts: Queue[_Part | None] = Queue(4)
         self._versions: dict[Table[Any], str] = {}
         self._has_lock, self._is_given_up = Event(), Event()
         self._loading: Future[list[LoadResult]] | None = None

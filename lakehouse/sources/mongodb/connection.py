@@ -1,5 +1,6 @@
 """Connects to MongoDB, and turns the driver's errors into ours."""
 
+import atexit
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -12,6 +13,7 @@ from pymongo import MongoClient
 from pymongo.errors import ConfigurationError, ConnectionFailure, OperationFailure, PyMongoError
 from pymongo.server_description import ServerDescription
 from pymongo.server_type import SERVER_TYPE
+from pymongo.synchronous import monitor
 
 from lakehouse.core.redaction import redact
 from lakehouse.errors import LakehouseError, SetupError, TransientError
@@ -50,6 +52,8 @@ class _OneMember:
 
 
 def connect(url: str) -> MongoClient[Document]:
+    # At exit the driver would wait for its daemon threads, which sleep for half a second at a time.
+    atexit.unregister(getattr(monitor, "_shutdown_resources", connect))
     defaults: dict[str, Any] = {
         name: value for name, value in _DEFAULTS.items() if f"{name.lower()}=" not in url.lower()
     }

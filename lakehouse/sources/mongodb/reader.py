@@ -35,7 +35,7 @@ from lakehouse.sources.reader import WindowReader
 from lakehouse.sources.unreadable import keep_marks
 from lakehouse.transform.epochs import EARLIEST
 
-_BATCH_DOCUMENTS = 20_000  # The server also ends a batch at 16 MB.
+_BATCH_DOCUMENTS = 10_000  # The server also ends a batch at 16 MB.
 
 
 class MongoReader(WindowReader):

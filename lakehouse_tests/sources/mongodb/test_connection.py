@@ -1,5 +1,6 @@
 """Which member serves a read, and which failures to connect are worth another try."""
 
+import atexit
 from contextlib import ExitStack
 
 import dns.resolver
@@ -7,6 +8,7 @@ import pytest
 from pymongo import MongoClient
 
 from lakehouse.errors import SetupError, TransientError
+from lakehouse.sources.mongodb import connection
 from lakehouse.sources.mongodb.connection import connect, replication_lag
 from lakehouse_tests.project import ProjectFolder
 from lakehouse_tests.servers import mongodb, process
@@ -49,3 +51,12 @@ def test_a_dns_timeout_is_retried_and_an_unknown_name_is_not(tmp_path, monkeypat
         pytest.raises(expected, match="DNS|resolution"),
     ):
         source.check()
+
+
+def test_the_drivers_wait_at_exit_is_taken_back(monkeypatch):
+    """The function is private, so this shows when a new driver has renamed it."""
+    taken_back = []
+    monkeypatch.setattr(atexit, "unregister", taken_back.append)
+    monkeypatch.setattr(connection, "MongoClient", lambda *_, **__: None)
+    connect("mongodb://unused")
+    assert [each.__module__ for each in taken_back] == ["pymongo.synchronous.monitor"]
