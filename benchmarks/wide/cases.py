@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from benchmarks.wide import documents, history, inputs, outputs, pages, tables
+from benchmarks.wide import documents, history, inputs, large, outputs, pages, tables
 from benchmarks.wide.bench import SOURCE, Bench, Command, Job, Load
 from benchmarks.wide.tables import TABLE
 
@@ -228,6 +228,11 @@ CASES = {
     "deep": Case(deep_documents, regular_documents, "kB"),
     "1mb-texts": Case(long_texts, regular_documents, "kB"),
     "1mb-arrays": Case(long_arrays, regular_documents, "kB"),
+    **{name: Case(job, large_csv, "rows") for name, job in large.HUGE.items()},
+    **{
+        f"checks-{kind}": Case(large.CHECKED[kind], large.CHECKED["none"], "rows")
+        for kind in ("unique", "figures")
+    },
     "tiny-files": Case(tiny_files, small_csv, "rows"),
     "tiny-files-s3": Case(tiny_objects, small_csv, "rows"),
     "workbook": Case(workbook, small_csv, "rows"),

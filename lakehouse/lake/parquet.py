@@ -18,7 +18,7 @@ FILE_BYTES = 64 * 2**20  # Redshift and PXF give each file to one worker, so lar
 _LEAST_BUFFER_BYTES, _MOST_BUFFER_BYTES = 2**14, 2**19
 _SMALL_BYTES = 2 * 2**20
 _SAMPLE_ROWS = 1024
-_BACKGROUND_BYTES = 2**20
+_BACKGROUND_BYTES = _LONG_ROW_BYTES = 2**20
 DICTIONARY_BYTES = 64 * 2**10  # A column with many distinct values gives up on a dictionary early.
 
 
@@ -147,7 +147,10 @@ class FileWriter:
 
 def worth_a_dictionary(batch: pa.RecordBatch) -> list[str] | bool:
     """The columns whose values repeat. Trying one on the others, in each row group, costs a tenth more."""
-    if len(batch) < 4 * _SAMPLE_ROWS or any(map(pa.types.is_nested, batch.schema.types)):
+    if any(map(pa.types.is_nested, batch.schema.types)):
+        # Arrow gives a dictionary up only between rows, and one row's list may have millions of values.
+        return batch.get_total_buffer_size() <= len(batch) * _LONG_ROW_BYTES
+    if len(batch) < 4 * _SAMPLE_ROWS:
         return True
     sample = batch[:_SAMPLE_ROWS]
     return [

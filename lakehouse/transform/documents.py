@@ -10,11 +10,13 @@ from typing import Any
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lakehouse.core import exact_json
-from lakehouse.core.columns.limits import MAX_NESTING
+from lakehouse.core.columns.limits import MAX_NESTING, MAX_OBJECTS
 from lakehouse.core.columns.schema import step_into
 from lakehouse.core.streams import CORES
+from lakehouse.errors import DataError
 from lakehouse.transform.arrow_json import all_fields, may_round, parse_regular
 from lakehouse.transform.json_fields import TOGETHER, FieldText, split_by_field
 from lakehouse.transform.python_to_arrow import ArrowBuilder, NonFinite, spread, struct_of
@@ -45,6 +47,7 @@ class DocumentDecoder:
 
     def decode(self, documents: pa.Array) -> Decoded:
         documents = documents.fill_null("{}")
+        _refuse_too_many_objects(documents)
         if len(documents) > 1 and documents.nbytes > _SMALL_BATCH_BYTES:
             if not self._shape:
                 self._decode_exactly(documents[: min(_SAMPLE_ROWS, len(documents) // 4 + 1)])
@@ -92,6 +95,19 @@ class DocumentDecoder:
     def _learn(self, fields: Iterable[pa.Field]) -> None:
         for field in fields:
             self._shape[field.name] = _unified(self._shape.get(field.name, field), field)
+
+
+def _refuse_too_many_objects(documents: pa.Array) -> None:
+    """Before they are parsed, since each takes 300 bytes in Python, however short its text."""
+    for row in np.flatnonzero(np.diff(text_offsets(documents)) > 2 * MAX_OBJECTS).tolist():
+        text = documents[row : row + 1]
+        if pc.count_substring(text, "{")[0].as_py() > MAX_OBJECTS:
+            without_strings = pc.replace_substring_regex(text, r'"(?:[^"\\]|\\.)*"', "")
+            if pc.count_substring(without_strings, "{")[0].as_py() > MAX_OBJECTS:
+                raise DataError(
+                    f"One document has more than {MAX_OBJECTS:,} objects. If an array in it holds the rows, "
+                    "give its path as `records`. Otherwise have the source split the document."
+                )
 
 
 def _unified(known: pa.Field | None, seen: pa.Field) -> pa.Field | None:

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakehouse.core.columns import types
+from lakehouse.core.columns.limits import MAX_ITEMS
 from lakehouse.core.columns.raw import Tag, tag_of
 from lakehouse.core.columns.schema import ELEMENT, FieldPath, spell_path, step_into
 from lakehouse.errors import DataError
@@ -96,10 +97,25 @@ class _Flattener:
 
     def _add_child(self, table: FlatRows, path: FieldPath, arrays: pa.Array, tag: Tag) -> None:
         lengths = pc.list_value_length(arrays).fill_null(0).to_numpy()
+        self._refuse_too_many(table, path, lengths)
         parent_rows = np.repeat(np.arange(len(table)), lengths)
         child = FlatRows(path, table.top_rows[parent_rows], table, parent_rows)
         self.tables.append(child)
         self._add(child, path, arrays.type.value_field, arrays.flatten(), tag)
+
+    def _refuse_too_many(self, table: FlatRows, path: FieldPath, lengths: Positions) -> None:
+        """Counts the items of each source row only where the whole batch has too many."""
+        children = self.tables[1:]
+        if lengths.sum() + sum(map(len, children)) <= MAX_ITEMS:
+            return
+        rows = len(self.tables[0])
+        items = np.bincount(table.top_rows, lengths, rows)
+        items += sum(np.bincount(child.top_rows, minlength=rows) for child in children)
+        if items.max() > MAX_ITEMS:
+            raise DataError(
+                f"One row has more than {MAX_ITEMS:,} items in its arrays. List `{spell_path(path[:-1])}` "
+                "under `json:` or `drop:`, or have the source split the row."
+            )
 
 
 def _holds_a_value(array: pa.Array) -> Mask:

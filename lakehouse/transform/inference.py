@@ -1,6 +1,8 @@
 """Chooses the narrowest type that holds a set of values unchanged."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,6 +19,7 @@ _MOMENT_PATTERNS = {
     Kind.TIMESTAMP: parsing.ZONELESS,
     Kind.TIMESTAMPTZ: parsing.ZONED,
 }
+_PROFILED_AT_ONCE = 2**19  # One row's array can hold millions, and each takes 100 bytes here.
 _NUMBER_PARTS = r"^-?0*(?P<whole>\d*)\.?(?P<fraction>\d*)(?:[eE]\+?(?P<exponent>-?\d+))?$"
 
 
@@ -60,6 +63,9 @@ def profile_of_column(held: ColumnType, digits: int) -> Profile:
 
 def profile(values: Values) -> Profile:
     """Text that breaks the type its source states is left out: that is drift, not another type."""
+    if len(array := values.array) > _PROFILED_AT_ONCE:
+        parts = (array.slice(start, _PROFILED_AT_ONCE) for start in range(0, len(array), _PROFILED_AT_ONCE))
+        return reduce(or_, (profile(replace(values, array=part)) for part in parts))
     tag, text = values.tag, values.text().drop_null()
     if isinstance(tag, ColumnType):
         if tag.is_number:

@@ -36,7 +36,8 @@ class FilesTable(TableConfig, ParseOptions):
     copies: Literal["skip", "load"] | None = None
     """For a file with the content or rows of another. By default, skipped in that file's folder."""
     max_unpacked: Annotated[ByteSize, Field(title="size")] | None = None
-    """The most that a file may unpack to. By default 1GB or 100 times its size, if that is more."""
+    """The most that a file may unpack to. By default 1GB or 100 times its size, if that is more, and 350MB
+    for a sheet of an `.xlsx` file."""
 
     @property
     def capture(self) -> Capture:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 MAX_COLUMNS = 1500  # Every engine stops at 1,600.
 MAX_CHILD_TABLES = 500
+# In one row. It is cleaned whole, and more would take over 1 GB.
+MAX_ITEMS, MAX_OBJECTS = 5_000_000, 1_500_000
 MAX_NESTING = 100  # MongoDB's own limit.
 
 

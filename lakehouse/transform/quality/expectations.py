@@ -1,5 +1,6 @@
 """Runs expectations with Great Expectations. Importing this takes seconds, so only checked tables do."""
 
+import gc
 import logging
 import os
 import re
@@ -221,6 +222,7 @@ class _Engine(PandasExecutionEngine):
 
 def _validator(frame: Any, of_day: Metrics | None = None) -> Any:
     """Without a data source, which would hash every frame, and keep the last one."""
+    gc.collect(0)  # The last engine and its frame refer to each other.
     engine = _Engine()
     engine.of_day = of_day or (lambda *_: NotImplemented)
     engine.load_batch_data("day", frame)

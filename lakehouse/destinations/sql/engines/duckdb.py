@@ -205,6 +205,23 @@ class DuckDB(Engine):
     def _apply_memory_limit(self) -> None:
         self.execute(f"SET memory_limit = '{self._memory}'")
 
+    @contextmanager
+    def transaction(self, lock: str) -> Iterator[None]:
+        """The log would take three more copies of long rows. DuckDB itself skips it only for many rows."""
+        has_long_rows = False
+        try:
+            with super().transaction(lock):
+                yield
+                if has_long_rows := self._memory.grow_for_long_rows():
+                    self._apply_memory_limit()
+                    self.execute(
+                        "SET checkpoint_threshold = '1KB'; SET auto_checkpoint_skip_wal_threshold = 1"
+                    )
+        finally:
+            if has_long_rows and self._open is not None:
+                with suppress(LakehouseError):
+                    self.execute("RESET checkpoint_threshold; RESET auto_checkpoint_skip_wal_threshold")
+
     def begin(self, lock: str) -> None:
         self._memory.begin()
         self.execute("BEGIN")
@@ -251,7 +268,7 @@ class DuckDB(Engine):
             self.execute(definition)
 
     def copy(self, relation: Relation, batches: Iterable[pa.RecordBatch]) -> int:
-        batches = iter(batches)
+        batches = self._memory.measured(relation, batches)
         if (first := next(batches, None)) is None:
             return 0
         stream = ArrowStream(first, batches)
@@ -266,7 +283,7 @@ class DuckDB(Engine):
                 raise stream.error from None
             raise
         self._connection.unregister("_incoming")
-        if self._memory.grow_for(relation, rows, stream.bytes):
+        if not relation.namespace and self._memory.grow_for_long_rows():  # Queries are about to read them.
             self._apply_memory_limit()
         return rows
 

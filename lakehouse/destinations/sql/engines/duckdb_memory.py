@@ -1,15 +1,17 @@
 """How much memory DuckDB may use. It takes all that it is allowed, so a load starts with little."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-import psutil
+import pyarrow as pa
 
 from lakehouse.destinations.sql.relations import Relation
+from lakehouse.errors import SetupError
 
 _FIRST_MEGABYTES, _AMPLE_MEGABYTES = 256, 4096
-_VECTOR_ROWS, _COPIES_AT_COMMIT = 2048, 4
+_VECTOR_ROWS, _COPIES_IN_THE_LOG = 2048, 4
+_MOST_VECTOR_MEGABYTES, _SPARE_MEGABYTES = 640, 48
 
 
 class MemoryLimit:
@@ -42,13 +44,26 @@ class MemoryLimit:
         self._rows.clear()
         self._bytes.clear()
 
-    def grow_for(self, relation: Relation, rows: int, size: int) -> bool:
-        """A commit copies whole vectors, however long their values. Running out would waste the load."""
-        self._rows[relation] += rows
-        self._bytes[relation] += size
-        vector = self._bytes[relation] * _VECTOR_ROWS // max(self._rows[relation], _VECTOR_ROWS)
-        needed = _COPIES_AT_COMMIT * vector // 10**6
-        if needed <= self._megabytes:
+    def measured(self, relation: Relation, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """DuckDB works on 2,048 rows at once, however long their values."""
+        for batch in batches:
+            self._rows[relation] += batch.num_rows
+            self._bytes[relation] += batch.nbytes
+            if not self._fixed and self._vector_megabytes(relation) > _MOST_VECTOR_MEGABYTES:
+                raise SetupError(
+                    f"DuckDB holds {_VECTOR_ROWS:,} rows at once, and those of {relation.name} have more "
+                    f"than {_MOST_VECTOR_MEGABYTES} MB. Set `warehouse.memory_limit` a tenth above "
+                    "their size, or list the long field under `drop:`."
+                )
+            yield batch
+
+    def grow_for_long_rows(self) -> bool:
+        """False if the transaction has none. Running out would waste the load."""
+        vector = max(map(self._vector_megabytes, self._rows), default=0)
+        if _COPIES_IN_THE_LOG * vector <= _FIRST_MEGABYTES:
             return False
-        self._megabytes = min(needed, psutil.virtual_memory().total * 3 // 4 // 10**6)
+        self._megabytes = max(self._megabytes, vector + _SPARE_MEGABYTES)
         return True
+
+    def _vector_megabytes(self, relation: Relation) -> int:
+        return self._bytes[relation] * _VECTOR_ROWS // max(self._rows[relation], _VECTOR_ROWS) // 10**6

@@ -15,13 +15,10 @@ class ArrowStream:
         self._schema = first.schema
         self._batches = self._watch(chain([first], rest))
         self.error: Exception | None = None
-        self.bytes = 0
 
     def _watch(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         try:
-            for batch in prefetch(batches):
-                self.bytes += batch.nbytes
-                yield batch
+            yield from prefetch(batches)
         except Exception as error:  # DuckDB would report only its text.
             self.error = error
             raise

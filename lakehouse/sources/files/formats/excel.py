@@ -80,14 +80,14 @@ def _choose_sheet(workbook: CalamineWorkbook, file: IO[bytes], content: Content)
     if name := content.options.sheet:
         if name not in workbook.sheet_names:
             raise DataError(f"it has no sheet '{name}'. {did_you_mean(name, workbook.sheet_names)}")
-        return load_sheet(workbook, file, name)
+        return load_sheet(workbook, file, name, content.options.max_unpacked)
     names = [
         each.name
         for each in workbook.sheets_metadata
         if each.typ == SheetTypeEnum.WorkSheet and each.visible == SheetVisibleEnum.Visible
     ]
     chosen = None
-    for sheet in (load_sheet(workbook, file, name) for name in names):
+    for sheet in (load_sheet(workbook, file, name, content.options.max_unpacked) for name in names):
         if not (sheet.width or sheet.uncalculated):
             continue
         if chosen is None or chosen.width <= 1 < sheet.width:  # One column is more likely a page of notes.

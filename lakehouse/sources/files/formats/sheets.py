@@ -19,6 +19,7 @@ Cells = tuple[int, list[Any]]
 _Merge = tuple[int, int, int]
 """The first row, the column and the last row, counted from zero."""
 
+_MOST_SHEET_BYTES = 350 * 10**6  # About ten million cells, which Calamine holds all at once.
 _ODS_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 
@@ -69,7 +70,7 @@ class Sheet:
                 yield place + 1, cells
 
 
-def load_sheet(workbook: CalamineWorkbook, file: IO[bytes], name: str) -> Sheet:
+def load_sheet(workbook: CalamineWorkbook, file: IO[bytes], name: str, max_unpacked: int | None) -> Sheet:
     if not zipfile.is_zipfile(file):
         return Sheet(*_with_merges(workbook, name))
     with open_archive(file) as archive:
@@ -82,6 +83,11 @@ def load_sheet(workbook: CalamineWorkbook, file: IO[bytes], name: str) -> Sheet:
                 return Sheet(*_with_merges(workbook, name))
         except etree.XMLSyntaxError as error:
             raise DataError(f"it cannot be read as a workbook: {error.msg}") from error
+        if archive.getinfo(part).file_size > (limit := max_unpacked or _MOST_SHEET_BYTES):
+            raise DataError(
+                f"its sheet '{name}' unpacks to more than {limit / 1e6:g} MB, and needs twice its size in "
+                "memory. Save it as CSV, or raise `max_unpacked`."
+            )
         survey = xlsx.survey(archive, part)
         if not survey.is_sparse:
             return Sheet(*_with_merges(workbook, name), survey.uncalculated)
