@@ -33,7 +33,8 @@ class FlatRows:
 
     def indexes(self) -> Positions:
         """Each row's place in its array."""
-        return np.arange(len(self)) - np.searchsorted(self.parent_rows, self.parent_rows)
+        lengths = np.bincount(self.parent_rows)
+        return np.arange(len(self)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
 
     def kept_fields(self, keep: Mask) -> dict[FieldPath, list[Values]]:
         if keep.all():
