@@ -164,6 +164,8 @@ class ChangeStream(ChangeLog):
             else:
                 time = max(time, last)
         yield from flush()
+        for each in everything:
+            yield from each.deleted_keys.check() if each.deleted_keys else ()
         yield Reached({"time": [time.time, time.inc]})
 
     def _stream(

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import bson
@@ -13,6 +14,7 @@ from lakehouse.config.sources.mongodb import MongoTable
 from lakehouse.config.table import LoadMode
 from lakehouse.core.streams import BATCH_BYTES
 from lakehouse.sources.capture.change_log import Changed, Event, Outdated, as_changes
+from lakehouse.sources.capture.deleted_keys import DeletedKeys
 from lakehouse.sources.mongodb.converter import Converter
 from lakehouse.sources.mongodb.documents import split
 from lakehouse.sources.mongodb.plan import Plan
@@ -45,6 +47,8 @@ class Pending:
         self._has_gap = False
         self.looks_ahead = False
         """Whether it gives any document as it is at the reading's end."""
+        self.deleted_keys: DeletedKeys | None = None
+        """From the first deletion on, if the key is its own and has no unique index."""
 
     def add(self, change: Mapping[str, Any], time: int) -> int:
         """Returns the bytes that it now holds more."""
@@ -58,8 +62,13 @@ class Pending:
                 tops = ("_id", *(path.partition(".")[0] for path in self.key))
                 old = {name: before[name] for name in tops if name in before}
                 rows.append((bson.encode(old), time, True))
+                if self._may_repeat_keys:
+                    self.deleted_keys = self.deleted_keys or DeletedKeys(self.table, self._has_any)
+                    self.deleted_keys.note([self._key_of(before)], [True])
             if kind == "delete":
                 return len(before.raw)
+        if self.deleted_keys:
+            self.deleted_keys.note([self._key_of(document)], [False])
         if self.needs_images:
             if not is_whole:
                 self._has_gap = True
@@ -69,6 +78,25 @@ class Pending:
             self.looks_ahead = True
         rows.append((data := bytes(document.raw), time, kind == "delete"))
         return len(data)
+
+    def _key_of(self, document: Mapping[str, Any]) -> bytes:
+        return bson.encode({path: _at(document, path) for path in self.key})
+
+    @cached_property
+    def _may_repeat_keys(self) -> bool:
+        return not any(
+            index.get("unique") and {*index["key"]} <= {*self.key}
+            for index in self.plan.collection.list_indexes()
+            if "partialFilterExpression" not in index
+        )
+
+    def _has_any(self, keys: list[bytes]) -> bool:
+        if sum(map(len, keys)) > BATCH_BYTES:  # They would hardly fit in a query.
+            return True
+        collection = self.plan.collection
+        decoded = [RawBSONDocument(each, RAW) for each in keys]
+        alike = {path: {"$in": [each[path] for each in decoded]} for path in self.key}
+        return not set(keys).isdisjoint(map(self._key_of, collection.with_options(RAW).find(alike, self.key)))
 
     def flush(self, find: Find, converter: Converter) -> Iterator[Event]:
         rows, to_find, self._rows, self._to_find = self._rows, self._to_find, [], []

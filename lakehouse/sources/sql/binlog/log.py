@@ -5,13 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from lakehouse.config.project import Table
+from lakehouse.core.columns.raw import RAW_DELETED
 from lakehouse.errors import SetupError
 from lakehouse.sources.capture.change_log import (
     Backlog,
+    Changed,
     ChangeLog,
     Event,
     Position,
@@ -19,6 +21,7 @@ from lakehouse.sources.capture.change_log import (
     Reached,
     Snapshot,
 )
+from lakehouse.sources.capture.deleted_keys import DeletedKeys
 from lakehouse.sources.sql.binlog.changes import Captured, Cascade
 from lakehouse.sources.sql.binlog.events import Place
 from lakehouse.sources.sql.binlog.server import Server
@@ -88,11 +91,32 @@ class Binlog(ChangeLog):
             stop = _place(end) if end else server.end()
             self._require(start)
             log = Transactions(server, captured, self._cascades(captured), self._folded, start["prepared"])
-            yield from log.read(_place(start), stop, before.timestamp() * 10**6 if before else math.inf)
+            events = log.read(_place(start), stop, before.timestamp() * 10**6 if before else math.inf)
+            yield from self._with_deletions_checked(events, captured)
             reached = start if log.reached.file == start["file"] else self._position(log.reached)
         if end:  # The next read starts there, and must know of these.
             end["prepared"] = log.prepared
         yield Reached(reached | {"offset": log.reached.offset, "prepared": log.prepared, "snapshots": {}})
+
+    def _with_deletions_checked(
+        self, events: Iterator[Event], captured: dict[Name, list[Captured]]
+    ) -> Iterator[Event]:
+        places = {each.table: (name, each.key) for name, uses in captured.items() for each in uses}
+        deleted: dict[Table[Any], DeletedKeys | None] = {}
+        for event in events:
+            if isinstance(event, Changed):
+                table, rows, (name, key) = event.table, event.rows, places[event.table]
+                if table not in deleted and rows[RAW_DELETED].true_count:
+                    has_any = partial(self._server.has_any, name, key)
+                    deleted[table] = (
+                        None if self._server.is_unique(name, key) else DeletedKeys(table, has_any)
+                    )
+                if keys := deleted.get(table):
+                    values = zip(*(rows[column].to_pylist() for column in key), strict=True)
+                    keys.note(values, rows[RAW_DELETED].to_pylist())
+            yield event
+        for keys in filter(None, deleted.values()):
+            yield from keys.check()
 
     def backlog(self, position: Position) -> Backlog:
         with self._asking() as server:

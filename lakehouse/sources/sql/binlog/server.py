@@ -1,6 +1,7 @@
 """What the binlog's reader asks the server in SQL."""
 
 import time
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from typing import Any
@@ -110,6 +111,23 @@ class Server:
             "and k.table_name = %s and k.referenced_table_name is not null",
             *table,
         )
+
+    def is_unique(self, table: Name, key: Collection[str]) -> bool:
+        """Whether an index keeps two rows from having the same key."""
+        indexes: dict[str, set[str]] = defaultdict(set)
+        for index, column in self.rows(
+            "select index_name, column_name from information_schema.statistics "
+            "where table_schema = %s and table_name = %s and not non_unique",
+            *table,
+        ):
+            indexes[index].add(column)
+        return any(columns <= set(key) for columns in indexes.values())
+
+    def has_any(self, table: Name, names: Sequence[str], keys: Sequence[Any]) -> bool:
+        """Whether a row has one of these keys."""
+        quote = self.database.connection.dialect.identifier_preparer.quote_identifier
+        columns, rows = ", ".join(map(quote, names)), ".".join(map(quote, table))
+        return bool(self.rows(f"select 1 from {rows} where ({columns}) in %s limit 1", tuple(keys)))
 
     def to_utf8(self, values: pa.Array, collation: int) -> pa.Array:
         """The server converts, since its character sets differ in places from Python's of the same name."""

@@ -53,6 +53,12 @@ select own.oid as id, format('%%I.%%I', nspname, relname) as name, relfilenode a
         select inhrelid from pg_inherits join pg_class as child on child.oid = inhrelid
         where inhparent = own.oid and not child.relispartition
     ) as children,
+    coalesce((
+        select json_agg(array(
+            select attname from columns where attrelid = own.oid and attnum = any(indkey[:indnkeyatts - 1])
+        )) from pg_index where indrelid = own.oid
+            and indisunique and indimmediate and indisvalid and indpred is null and indexprs is null
+    ), '[]') as unique_keys,
     (
         select concat_ws(' ', publication.xmin, member.oid, member.xmin) from pg_publication as publication
         left join pg_publication_rel as member on prpubid = publication.oid and prrelid = own.oid
@@ -108,6 +114,8 @@ class TableFacts:
     columns: list[dict[str, Any]]
     labels: list[str]
     children: list[int]
+    unique_keys: list[list[str]]
+    """Those that hold after each row that is written."""
     membership: str | None
     """Changes whenever the table leaves or joins the publication."""
 
@@ -115,6 +123,11 @@ class TableFacts:
     def has_identity(self) -> bool:
         """Without one, the server refuses to update or delete the rows of a published table."""
         return all(each["is_full"] or each["identity"] for each in self.parts)
+
+    def may_repeat(self, key: Sequence[str]) -> bool:
+        """Whether its log is by whole rows, and nothing keeps two of them from having this key."""
+        is_unique = any(set(each) <= set(key) for each in self.unique_keys)
+        return not is_unique and any(each["is_full"] for each in self.parts)
 
     def signature(self, wanted: Container[str]) -> dict[str, Any]:
         """`kept` must stay as it is, and may gain only what is not among the `filled`."""
@@ -238,3 +251,21 @@ def server_facts(connection: Connection, publication: str) -> ServerFacts:
 def base_type(connection: Connection, type_id: int, modifier: int) -> tuple[str, bool]:
     """The type beneath any domains, and whether a cast to text prints it. A dropped one counts as text."""
     return connection.execute(_BASE_TYPE, [modifier, type_id]).fetchone() or ("text", True)
+
+
+def has_any(connection: Connection, table: TableFacts, names: Sequence[str], keys: Sequence[Any]) -> bool:
+    """Whether a row has one of these keys, whose values are as the log prints them."""
+    kinds = {
+        each["name"]: base_type(connection, *map(int, each["type"].split()[1:]))
+        for each in table.columns
+        if each["name"] in names
+    }
+    columns = ", ".join(psycopg.sql.Identifier(name).as_string() for name in names)
+    arrays = ", ".join(f"${at}::text[]::{kinds[name][0]}[]" for at, name in enumerate(names, 1))
+    rows = f"{'only ' * bool(table.children)}{table.name}"
+    with psycopg.RawCursor(connection) as cursor:
+        try:
+            query = f"select from {rows} where ({columns}) in (select * from unnest({arrays})) limit 1"
+            return bool(cursor.execute(query, list(map(list, zip(*keys, strict=True)))).rowcount)
+        except (psycopg.DataError, psycopg.ProgrammingError):  # It has been altered since.
+            return True

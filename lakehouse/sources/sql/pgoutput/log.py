@@ -1,9 +1,10 @@
 """Change capture on Postgres: a publication says which tables to log, and a slot keeps the log for us."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import psycopg
@@ -23,6 +24,7 @@ from lakehouse.sources.capture.change_log import (
     Snapshot,
     Truncated,
 )
+from lakehouse.sources.capture.deleted_keys import DeletedKeys
 from lakehouse.sources.sql import reader as sql
 from lakehouse.sources.sql.pgoutput import catalog
 from lakehouse.sources.sql.pgoutput.catalog import Connection, TableFacts
@@ -173,14 +175,25 @@ class PostgresLog(ChangeLog):
             last = goal if end else min(goal, first + STEP_BYTES)
             decoder = Decoder(first, last, before)
             if tables and last > first:
+                deleted = {
+                    table: DeletedKeys(table, partial(catalog.has_any, connection, facts, sorted(plan.key)))
+                    for table, (plan, facts) in self._plans.items()
+                    if facts.may_repeat(plan.key)
+                }
                 with closing(prefetch(slot.messages(last))) as messages:
-                    yield from prefetch(self._events(tables, decoder, messages))
+                    yield from prefetch(self._events(tables, decoder, messages, deleted))
+                for keys in deleted.values():
+                    yield from keys.check()
                 slot.require(start, slot.state(), goal)  # Somebody may have moved it since the first look.
         self._goal = goal if decoder.end == last < goal else None
         yield Reached(start | {"lsn": spell_lsn(decoder.end)}, has_more=self._goal is not None)
 
     def _events(
-        self, tables: Sequence[Table[Any]], decoder: Decoder, messages: Iterator[pa.Array]
+        self,
+        tables: Sequence[Table[Any]],
+        decoder: Decoder,
+        messages: Iterator[pa.Array],
+        deleted: Mapping[Table[Any], DeletedKeys],
     ) -> Iterator[Event]:
         def followed(*ids: int) -> list[Table[Any]]:
             return [table for table in tables if self._plans[table][1].id in ids]
@@ -192,7 +205,7 @@ class PostgresLog(ChangeLog):
                     yield from (Truncated(table, each.at) for table in followed(*each.table_ids))
                 elif isinstance(each, Described):
                     builders[each.table_id] = [
-                        RowBuilder(table, self._plans[table][0], each, self._converter)
+                        RowBuilder(table, self._plans[table][0], each, self._converter, deleted.get(table))
                         for table in followed(each.table_id)
                     ]
                 else:

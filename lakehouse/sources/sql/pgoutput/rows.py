@@ -10,6 +10,7 @@ import pyarrow as pa
 from lakehouse.config.project import Table
 from lakehouse.core.columns.raw import RAW_MOVE, RAW_UNCHANGED
 from lakehouse.sources.capture.change_log import Changed, as_changes
+from lakehouse.sources.capture.deleted_keys import DeletedKeys
 from lakehouse.sources.sql.columns import batch_of
 from lakehouse.sources.sql.pgoutput.messages import Described, LoggedColumn, RowMessages, text_rows
 from lakehouse.sources.sql.pgoutput.values import LoggedValues
@@ -27,7 +28,9 @@ class RowBuilder:
         plan: Plan,
         described: Described,
         converter: Callable[[LoggedColumn], LoggedValues],
+        deleted_keys: DeletedKeys | None,
     ) -> None:
+        self._deleted_keys = deleted_keys
         columns = dict(enumerate(described.columns))
         chosen = {each.name for each in (plan.columns if table.config.select else described.columns)}
         self.table, self._width = table, len(columns)
@@ -37,6 +40,10 @@ class RowBuilder:
 
     def changed(self, messages: RowMessages) -> Changed:
         rows = text_rows(messages, self._width, list(self._values), self._key)
+        if self._deleted_keys:
+            key = sorted(self._key, key=lambda at: self._values[at].column.name)
+            keys = zip(*(rows.values[at].to_pylist() for at in key), strict=True)
+            self._deleted_keys.note(keys, rows.deleted.tolist())
         batch = batch_of([each for at, own in self._values.items() for each in own.convert(rows.values[at])])
         if rows.unchanged:
             names = [(at, name) for at in rows.unchanged for name in self._values[at].raw_names]
