@@ -1,5 +1,6 @@
 """Keeps sources loaded until it is stopped: a whole run now and then, and ticks in between."""
 
+import gc
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
@@ -115,6 +116,7 @@ class Follower:
                 self.observer.on_error(self._source.name, explain(error))
             self.is_failing |= has_failed
             self.after_entry()
+            gc.collect()
             if has_failed:
                 return False
         return True
@@ -131,6 +133,7 @@ class Follower:
                         has_failed |= isinstance(outcome, Failed)
                         has_changed |= isinstance(outcome, Loaded) and outcome.changed
                 self.observer.on_tick(self._source.name, took := time.monotonic() - began)
+                gc.collect(0)  # The collector is tuned for bulk work, and would wait for hundreds of ticks.
                 if has_failed and not self.is_failing:
                     break
                 # A query that is slow even without changes must not keep the source busy.
