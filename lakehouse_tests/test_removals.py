@@ -17,6 +17,7 @@ REMOVALS = {
         lake/folder_store.py:delete lake/s3_store.py:delete lake/partition.py:withdraw
         destinations/sql/target_tables.py:empty destinations/sql/table_writer.py:delete_day
         destinations/sql/table_writer.py:delete_children destinations/sql/table_writer.py:delete
+        destinations/sql/table_writer.py:delete_rows
     """,
     "A committed record replaces them, and raw's former rows are kept as a revision": """
         lake/partition.py:_remove_unlisted pipeline/clean/day_cleaning.py:publish
@@ -32,6 +33,7 @@ REMOVALS = {
         destinations/sql/modes/keyed.py:load_keyed destinations/sql/modes/merge_plan.py:make_room
         destinations/sql/modes/keyless.py:append destinations/sql/modes/keyless.py:replace
         destinations/sql/records.py:continue_load destinations/sql/modes/succession.py:_replace
+        destinations/sql/modes/unchanged.py:move_earlier
     """,
     "The table is filled again in the same transaction, and clean has every day that it held": """
         destinations/sql/table_load.py:_take_over destinations/sql/table_load.py:_empty
@@ -74,7 +76,8 @@ REMOVALS = {
         portal/changing/saving.py:write_whole
         lake/manifest_cache.py:_save destinations/catalog/hive.py:set_columns
         destinations/sql/grants.py:update_grants destinations/sql/records.py:save_layout
-        destinations/sql/modes/full_days.py:_drop_repeats destinations/sql/modes/full_days.py:_meet
+        destinations/sql/modes/full_days.py:_drop_repeats destinations/sql/modes/full_days.py:meet
+        destinations/sql/modes/unchanged.py:find destinations/sql/modes/unchanged.py:_drop
         destinations/sql/engines/engine.py:_recycle destinations/sql/engines/engine.py:transaction
         destinations/sql/engines/postgres.py:_recycle destinations/sql/engines/redshift.py:retype
         destinations/sql/engines/redshift_copy.py:session destinations/sql/modes/succession.py:_note_new_keys

@@ -203,6 +203,11 @@ class Table(Generic[TableOptions]):
             return LoadMode.MERGE
         return LoadMode.REPLACE if self.is_full else LoadMode.APPEND
 
+    @property
+    def keeps_unchanged_rows(self) -> bool:
+        """Whether a row stays as an earlier day brought it, although the newest day has it too."""
+        return self.is_full and self.load is LoadMode.MERGE
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Step:

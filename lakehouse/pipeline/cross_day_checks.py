@@ -79,9 +79,10 @@ class CrossDayChecks:
                 name=name, outcome="waiting", observed=f"{other if own else table} has no rows yet"
             )
         (relation, column, is_sensitive), (other_relation, other_column, matches_sensitive) = own, others
+        of_day = "<=" if table.keeps_unchanged_rows else "="
         batches = self._warehouse.query(
             f"SELECT t.{column}, count(*) OVER () AS orphans FROM {relation} t "
-            f"WHERE t.{DS} = DATE '{day}' AND t.{column} IS NOT NULL AND NOT EXISTS "
+            f"WHERE t.{DS} {of_day} DATE '{day}' AND t.{column} IS NOT NULL AND NOT EXISTS "
             f"(SELECT 1 FROM {other_relation} o WHERE o.{other_column} = t.{column}) "
             f"ORDER BY 1 LIMIT {_SAMPLES}"
         )

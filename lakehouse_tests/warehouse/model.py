@@ -82,7 +82,13 @@ class Model:
         return version.key, day(version.day), *version.content
 
     def _merge(self, versions):
-        return [] if self._is_gone(versions[-1]) else [self._shown(versions[-1])]
+        shown = versions[-1]
+        if self._is_gone(shown):
+            return []
+        winners = [list(of_day)[-1] for _, of_day in groupby(versions, lambda each: each.day)]
+        while self.is_full and winners and winners[-1].row == versions[-1].row:
+            shown = winners.pop()
+        return [self._shown(shown)]
 
     def _scd0(self, versions):
         living = [each for each in versions if not self._is_gone(each)]

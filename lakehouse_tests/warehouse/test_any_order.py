@@ -83,6 +83,7 @@ def read_back(site, is_dated):
         for row_id, id_, part, ds, v, *period in found
     ]
     assert (tags, items) == ({}, {})
+    assert len({row[0] for row in found}) == len(found)
     return Counter(rows)
 
 
@@ -104,6 +105,32 @@ def test_rows_that_skip_the_ranking_agree_with_the_model(site, load, monkeypatch
     check_histories(site, {"load": load, "full": False}, HISTORIES[site.engine], flat_day, revises=0.1)
 
 
+@pytest.mark.parametrize("revises", [0, 0.8])
+def test_full_days_that_are_much_alike_agree_with_the_model(site, revises):
+    def similar_day(draw, options, stated):
+        usual = random.Random(str(options))
+        rows = [draw_row(usual, options, 0) | {"id": n // 2, "part": "ab"[n % 2], "v": 1} for n in range(6)]
+        for row in draw.sample(rows, 2):
+            other = draw_row(draw, options, stated)
+            name = draw.choice(["v", "items", "items", *other])
+            if draw.random() < 0.3:
+                rows.append(row | {name: other[name]})
+            else:
+                row[name] = other[name]
+        return None if draw.random() < 0.05 else draw.sample(rows, len(rows) - draw.randint(0, 1))
+
+    count = (HISTORIES[site.engine] + 1) // 2
+    check_histories(site, {"load": "merge", "full": True}, count, similar_day, revises)
+
+
+def check(site, model, days, story, *, is_revised):
+    """After a revision, a full `merge` table's row may be that of any day which had it."""
+    found, wanted = read_back(site, model.mode == "scd2"), Counter(model.table(days))
+    if is_revised and model.is_full and model.mode == "merge":
+        found, wanted = (Counter(row[:1] + row[2:] for row in each.elements()) for each in (found, wanted))
+    assert found == wanted, "\n".join(map(str, story))
+
+
 def check_histories(site, mode, count, draw_day, revises=0.8):
     site.change_settings(timezone=ZONE)
     for seed in range(int(os.environ.get("LAKEHOUSE_TEST_HISTORIES", count))):
@@ -112,9 +139,12 @@ def check_histories(site, mode, count, draw_day, revises=0.8):
         stated = (0, 0.25, 0.1)[(seed + (site.engine == "redshift")) % 3] if "key" in options else 0
         site.tables(f"s{seed}", t=options)
         model, days, waiting, story = Model(options, ZoneInfo(ZONE)), {}, [], [seed, options]
+        is_revised = False
+
         for step in range(9, -1, -1):
             number = draw.randint(1, DAYS)
             if number not in days or draw.random() < revises:
+                is_revised |= number in days
                 days[number] = draw_day(draw, options, stated)
                 site.publish(number, days[number])
                 story.append((number, days[number]))
@@ -125,12 +155,8 @@ def check_histories(site, mode, count, draw_day, revises=0.8):
             story.append(f"load {waiting}")
             site.load(*waiting)
             waiting = []
-            assert read_back(site, mode["load"] == "scd2") == Counter(model.table(days)), "\n".join(
-                map(str, story)
-            )
+            check(site, model, days, story, is_revised=is_revised)
         if draw.random() < 0.5:
             site.rebuild()
-            assert read_back(site, mode["load"] == "scd2") == Counter(model.table(days)), "\n".join(
-                map(str, story)
-            )
+            check(site, model, days, story, is_revised=False)
         (site.files.folder / f"sources/s{seed}.yaml").unlink()

@@ -29,6 +29,9 @@ REASON = "_reason"
 LINE = "_line"
 RECORD = "_record"
 
+ORIGIN = frozenset({ROW_ID, PARENT_ID, DS, FILE})
+"""The columns that say where a row was found, and nothing of its values."""
+
 _OURS = {ROW_ID, DS, SOURCE, FILE, LOAD_ID, LOADED_AT, PARENT_ID, INDEX, VALID_FROM, VALID_TO}
 _OURS |= {ROW_HASH, DELETED, AS_OF, REASON, LINE, RECORD, PARTITION, OFFSET, SENT_AT}
 # Postgres and its relatives own the system columns, and readers of the lake take `ds` from the path.

@@ -108,7 +108,7 @@ class TableLoad:
 
     def _writer(self, targets: TargetTables) -> TableWriter:
         return TableWriter(
-            self.engine, self.records, self.table, targets, self.stamp, self.counts, self._staged
+            self.engine, self.records, self.table, targets, self.stamp, self.counts, dict(self._staged)
         )
 
     def rebuild(self, manifests: Iterable[CleanManifest]) -> None:
@@ -117,7 +117,8 @@ class TableLoad:
         The real tables are never dropped, so grants, views, indexes and added columns stay.
         """
         # Where the newest day wins, starting with it saves writing rows only to delete them.
-        newest_first = self.table.load in (LoadMode.MERGE, LoadMode.REPLACE)
+        newest_wins = self.table.load in (LoadMode.MERGE, LoadMode.REPLACE)
+        newest_first = newest_wins and not self.table.keeps_unchanged_rows
         manifests = sorted(manifests, key=lambda manifest: manifest.ds, reverse=newest_first)
         self.records.forget(self.table)
         self.history = History(self.engine.lake, self.table, dict)

@@ -1,6 +1,6 @@
 """Moves a clean day's rows into and out of the warehouse's tables, confirming every count."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -31,8 +31,8 @@ class TableWriter:
     targets: TargetTables
     stamp: Stamp
     counts: RowCounts
-    staged: Mapping[tuple[DataFile, ...], Stage]
-    """Files whose rows were staged while they were being written."""
+    staged: dict[tuple[DataFile, ...], Stage]
+    """Files whose rows are staged already."""
 
     def stage(self, purpose: str, flat: CleanTable) -> Stage:
         joined_on = [names.PARENT_ID] if flat.parent else self.targets.layout.key
@@ -69,7 +69,8 @@ class TableWriter:
         if self.engine.has_indexes:  # Rows in any other order would fetch an index page each.
             join += f" ORDER BY {listed(self.targets.layout.key, 'staged')}"
         more = {name: f"chosen.{quote(name)}" for name in carried}
-        inserted = self.insert_staged(top.name, stage, join, more)
+        shifts = {top.name: self._shift(top, stage, manifest.ds, join)}
+        inserted = self.insert_staged(top.name, stage, join, more | _shifted(top, shifts))
         self.confirm(top.name, inserted, count)
         if count == top.rows:
             self.insert_all(children)
@@ -79,8 +80,21 @@ class TableWriter:
             if child.rows and child.parent:
                 stage = self.stage("day", child)
                 belongs = f"WHERE _parent_id IN ({ids_of[child.parent]})"
-                self.insert_staged(child.name, stage, belongs)
+                shifts[child.name] = self._shift(child, stage, manifest.ds, belongs)
+                self.insert_staged(child.name, stage, belongs, _shifted(child, shifts))
                 ids_of[child.name] = f"SELECT _row_id FROM {stage.relation} {belongs}"
+
+    def _shift(self, flat: CleanTable, stage: Stage, day: date, clause: str) -> int:
+        """What to add to these rows' ids, if rows that stayed through a revision of the day have any."""
+        if not self.table.keeps_unchanged_rows:
+            return 0
+        of_day = f"{self.targets.tables[flat.name]} WHERE _ds = {self.engine.literal(day)}"
+        ids = f"SELECT staged._row_id FROM {stage.relation} AS staged {clause}"
+        if not self.engine.rows(f"SELECT 1 FROM {of_day} AND _row_id IN ({ids}) LIMIT 1"):
+            return 0
+        [(highest,)] = self.engine.rows(f"SELECT MAX(_row_id) FROM {of_day}")
+        [(lowest,)] = self.engine.rows(f"SELECT MIN(_row_id) FROM ({ids}) AS entering")
+        return int(highest - lowest + 1)
 
     def delete_children(self, parent: str, ids: str) -> None:
         """Deletes all that hangs below the rows whose ids the query gives."""
@@ -94,6 +108,13 @@ class TableWriter:
         targets = self.targets
         for relation in reversed(dict.fromkeys([*targets.tables.values(), *targets.places.values()])):
             self.delete(relation, f"WHERE {self.of_day(relation, day)}")
+
+    def delete_rows(self, day: date, ids: str) -> None:
+        """Deletes the day's tombstones, and those of its rows whose ids the query gives."""
+        self.delete_children(self.table.name, ids)
+        for relation in self.targets.places.values():
+            chosen = f" AND _row_id IN ({ids})" * (relation is self.targets.top)
+            self.delete(relation, f"WHERE {self.of_day(relation, day)}{chosen}")
 
     def delete(self, relation: Relation, clause: str = "") -> None:
         """Deletes from one of the tables or their helpers."""
@@ -141,6 +162,11 @@ class TableWriter:
                 f"{self.table.source.name}.{name}: the warehouse took {counted:,} rows where {expected:,} "
                 "were published. Nothing was loaded. `lakehouse verify` checks the lake's files."
             )
+
+
+def _shifted(flat: CleanTable, shifts: dict[str, int]) -> dict[str, str]:
+    moved = {names.ROW_ID: shifts[flat.name], names.PARENT_ID: shifts.get(flat.parent or "")}
+    return {name: f"staged.{name} + {shift}" for name, shift in moved.items() if shift}
 
 
 def widened(array: pa.Array, wider: pa.DataType) -> pa.Array:

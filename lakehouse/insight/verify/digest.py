@@ -1,7 +1,7 @@
 """Reduces a row to a day, an id and a hash, which are the same wherever the row was read."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
@@ -30,12 +30,16 @@ class Digest:
     scratch: Scratch
     columns: Mapping[str, ColumnType]
     """What a clean day may hold."""
+    origin: str
+    """The FROM clause of the table's rows."""
     period: tuple[str, ...] = ()
     """What only the warehouse holds."""
+    places: Mapping[str, ColumnType] = field(default_factory=dict)
+    """If it tells rows apart in place of their day and id: the key, and the indexes in the arrays."""
 
     @property
     def in_warehouse(self) -> dict[str, ColumnType]:
-        return {**self.columns, **dict.fromkeys(self.period, types.TIMESTAMPTZ)}
+        return {**self.columns, **self.places, **dict.fromkeys(self.period, types.TIMESTAMPTZ)}
 
     def slimmed(self, batches: Batches, kept: Iterable[str]) -> Iterator[pa.RecordBatch]:
         """Clean rows with only these columns, as they are, and a hash of all of them as `CONTENT`."""
@@ -58,6 +62,10 @@ class Digest:
             f"TRY_CAST({names.ROW_ID} AS BIGINT) AS id",
             f"hash({content}{period}) AS content",
         ]
+        if self.places:
+            place = ", ".join(f"TRY_CAST({name} AS {_type_name(held)})" for name, held in self.places.items())
+            row_id = f"CAST(hash(row({place})) >> 1 AS BIGINT)"
+            values = ["NULL::DATE AS day", f"{row_id} AS id", f"hash({content}, hash({row_id})) AS content"]
         return (self._select(batch, values) for batch in batches)
 
     def _select(self, batch: pa.RecordBatch, values: list[str]) -> pa.Table:

@@ -20,7 +20,7 @@ from lakehouse.config.warehouse import DuckDBConfig
 from lakehouse.core.columns import names, types
 from lakehouse.core.columns.schema import Column
 from lakehouse.destinations.sql.engines.duckdb import DuckDB
-from lakehouse.destinations.sql.relations import listed, quote
+from lakehouse.destinations.sql.relations import listed
 from lakehouse.destinations.sql.warehouse import Warehouse
 from lakehouse.insight.verify.digest import CONTENT, Digest
 from lakehouse.insight.verify.evidence import Evidence
@@ -33,7 +33,15 @@ Read = Callable[[str], Iterable[pa.Table]]
 
 _SCAN_MEGABYTES = 150
 _MEGABYTES_A_COLUMN = 4
-_RANKING_COLUMNS = (names.ROW_ID, names.DS, names.PARENT_ID, names.ROW_HASH, names.DELETED, names.AS_OF)
+_RANKING_COLUMNS = (
+    names.ROW_ID,
+    names.DS,
+    names.PARENT_ID,
+    names.INDEX,
+    names.ROW_HASH,
+    names.DELETED,
+    names.AS_OF,
+)
 _CONTENT_COLUMN = Column(name=CONTENT, type=types.BIGINT, path=(CONTENT,))
 
 
@@ -62,22 +70,24 @@ def expected_rows(
         replica.rebuild([table], "verify")
 
         def read(name: str) -> Iterable[pa.Table]:
-            columns = [names.DS, names.ROW_ID, CONTENT, *digests[name].period]
-            return digests[name].of_slim_rows(replica.query(select_from_duckdb(evidence, name, columns)))
+            columns = [names.DS, names.ROW_ID, CONTENT, *digests[name].period, *digests[name].places]
+            return digests[name].of_slim_rows(
+                replica.query(select_from_duckdb(evidence, digests[name], columns))
+            )
 
         yield read
 
 
-def select(evidence: Evidence, name: str, values: str) -> str:
+def select(evidence: Evidence, digest: Digest, values: str) -> str:
     """A query of one flat table, on the days that are verified."""
     days = " WHERE _ds BETWEEN DATE '{}' AND DATE '{}'".format(*evidence.days) if evidence.days else ""
-    return f"SELECT {values} FROM {quote(evidence.table.source.name)}.{quote(name)}{days}"
+    return f"SELECT {values} FROM {digest.origin}{'' if digest.places else days}"
 
 
-def select_from_duckdb(evidence: Evidence, name: str, columns: Sequence[str]) -> str:
+def select_from_duckdb(evidence: Evidence, digest: Digest, columns: Sequence[str]) -> str:
     """Left to itself, DuckDB would keep in memory all that it scans."""
     megabytes = _SCAN_MEGABYTES + _MEGABYTES_A_COLUMN * len(columns)
-    return f"SET memory_limit = '{megabytes}MB'; {select(evidence, name, listed(columns))}"
+    return f"SET memory_limit = '{megabytes}MB'; {select(evidence, digest, listed(columns))}"
 
 
 def is_in_warehouse(flat: CleanTable) -> bool:

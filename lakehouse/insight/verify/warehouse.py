@@ -24,6 +24,7 @@ from lakehouse.lake.manifest import CleanManifest
 from lakehouse.pipeline.sweep.scratch import Scratch, open_scratch
 
 Sums = Counter[date | None]
+Flats = dict[str, dict[str, ColumnType]]
 
 _UNREADABLE = (DataError, ConflictError, pa.ArrowException, OSError, duckdb.ConversionException)
 _EXACT_TEXT = "SET extra_float_digits TO 2; SET datestyle TO 'ISO, MDY'"
@@ -56,7 +57,7 @@ def compare_warehouse(evidence: Evidence, lake: Lake, warehouse: Warehouse) -> I
 
     def held(name: str) -> Iterator[pa.Table]:
         with warehouse:
-            yield from digests[name].of_rows(_read(evidence, warehouse, name, digests[name].in_warehouse))
+            yield from digests[name].of_rows(_read(evidence, warehouse, digests[name]))
 
     with open_scratch(table.source.project) as scratch:
         digests, found = _digests(table, loaded.values(), scratch), {}
@@ -105,23 +106,60 @@ def _faults(
 
 def _digests(table: Table[Any], manifests: Iterable[CleanManifest], scratch: Scratch) -> dict[str, Digest]:
     """By flat table, with each column at its widest."""
-    flats: dict[str, dict[str, ColumnType]] = {}
+    flats: Flats = {}
+    parents: dict[str, str | None] = {}
+    key: tuple[str, ...] = ()
     for manifest in sorted(manifests, key=lambda each: str(each.committed_at)):
+        parents |= {flat.name: flat.parent for flat in manifest.tables}
+        key = key or manifest.key
         for flat in filter(is_in_warehouse, manifest.tables if manifest.captured else ()):
             held = flats.setdefault(flat.name, {})
             for column in (each for each in flat.columns if each.name != names.DELETED):
                 if column.name not in held or not column.type.widens_to(held[column.name]):
                     held[column.name] = column.type
+    if table.keeps_unchanged_rows and key:
+        return {name: _by_key(table, scratch, flats, _lineage(name, parents), key) for name in flats}
     dated = table.name if table.load is LoadMode.SCD2 else None
-    return {name: Digest(table, scratch, flats[name], PERIOD if name == dated else ()) for name in flats}
+    return {
+        name: Digest(table, scratch, flats[name], _relation(table, name), PERIOD if name == dated else ())
+        for name in flats
+    }
 
 
-def _read(
-    evidence: Evidence, warehouse: Warehouse, name: str, columns: dict[str, ColumnType]
-) -> Iterator[pa.RecordBatch]:
+def _relation(table: Table[Any], name: str) -> str:
+    return f"{quote(table.source.name)}.{quote(name)}"
+
+
+def _lineage(name: str, parents: dict[str, str | None]) -> list[str]:
+    return [name, *_lineage(parent, parents)] if (parent := parents[name]) else [name]
+
+
+def _by_key(
+    table: Table[Any], scratch: Scratch, flats: Flats, lineage: list[str], key: tuple[str, ...]
+) -> Digest:
+    """An unchanged row may be that of any day which had it, so it is known by its key and its indexes."""
+    top = len(lineage) - 1
+    places = {f"t{level}.{names.INDEX}": types.BIGINT for level in range(top)}
+    places |= {f"t{top}.{quote(name)}": flats[table.name][name] for name in key}
+    values = "".join(f", {value} AS _place_{at}" for at, value in enumerate(places))
+    joins = "".join(
+        f" LEFT JOIN {_relation(table, name)} AS t{level + 1} ON t{level + 1}._row_id = t{level}._parent_id"
+        for level, name in enumerate(lineage[1:])
+    )
+    return Digest(
+        table,
+        scratch,
+        {name: held for name, held in flats[lineage[0]].items() if name not in names.ORIGIN},
+        f"(SELECT t0.*{values} FROM {_relation(table, lineage[0])} AS t0{joins}) AS placed",
+        places={f"_place_{at}": held for at, held in enumerate(places.values())},
+    )
+
+
+def _read(evidence: Evidence, warehouse: Warehouse, digest: Digest) -> Iterator[pa.RecordBatch]:
+    columns = digest.in_warehouse
     engine = evidence.table.source.project.settings.warehouse.type
     if engine in ("duckdb", "iceberg"):
-        return warehouse.query(select_from_duckdb(evidence, name, list(columns)))
+        return warehouse.query(select_from_duckdb(evidence, digest, list(columns)))
     list(warehouse.query(_EXACT_TEXT))
     # A server's driver makes Python values, and those cannot hold every date or number.
     values = ", ".join(
@@ -130,4 +168,4 @@ def _read(
         else quote(column)
         for column, held in columns.items()
     )
-    return warehouse.query(select(evidence, name, values))
+    return warehouse.query(select(evidence, digest, values))

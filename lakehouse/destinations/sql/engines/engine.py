@@ -149,6 +149,13 @@ class Engine(ABC):
     def type_sql(self, sql_type: SqlType) -> str:
         return self.type_names.get(sql_type.type.kind, str(sql_type.type).upper())
 
+    def is_same(self, left: str, right: str, column_type: ColumnType) -> str:
+        """A condition that is null where either value is. `=` takes -0 for 0, and in JSON 1.0 for 1."""
+        as_text = f"CAST({left} AS VARCHAR) = CAST({right} AS VARCHAR)"
+        if column_type.kind is Kind.DOUBLE:
+            return f"CASE WHEN {left} = 0 THEN {as_text} ELSE {left} = {right} END"
+        return as_text if column_type.kind is Kind.JSON else f"{left} = {right}"
+
     def define(self, columns: Columns) -> str:
         return ", ".join(f"{quote(name)} {self.type_sql(sql_type)}" for name, sql_type in columns.items())
 

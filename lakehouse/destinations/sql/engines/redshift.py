@@ -116,6 +116,14 @@ class Redshift(Server):
     def type_sql(self, sql_type: SqlType) -> str:
         return f"VARCHAR({sql_type.width})" if sql_type.type.kind is Kind.TEXT else super().type_sql(sql_type)
 
+    def is_same(self, left: str, right: str, column_type: ColumnType) -> str:
+        """`=` overlooks trailing blanks. No exact comparison of SUPER is known, so it counts as changed."""
+        if column_type.kind is Kind.TEXT:
+            return f"MD5({left}) = MD5({right}) AND OCTET_LENGTH({left}) = OCTET_LENGTH({right})"
+        if column_type.kind is Kind.JSON:
+            return "CAST(NULL AS BOOLEAN)"
+        return super().is_same(left, right, column_type)
+
     def define(self, columns: Columns) -> str:
         # Some of the encodings that Redshift might choose for text would keep it from being widened.
         return ", ".join(

@@ -38,7 +38,8 @@ class FullDays:
         """Adds the keys that the day lacks, and what other days say of the keys it affects."""
         versions = self.versions
         self._engine.analyze(versions.relation)
-        self._add_absences(manifest, self._expected_keys())
+        expected = f"SELECT * FROM ({self._expected_keys()}) AS known WHERE {versions.is_changed('known')}"
+        self._add_absences(manifest, expected)
         later, earlier = self.history.after(manifest.ds), self.history.before(manifest.ds)
         # Only a key's newest version can give way to an earlier day's.
         falls_back = self._mode is LoadMode.MERGE or (
@@ -48,9 +49,9 @@ class FullDays:
         if versions.former and (self._mode is LoadMode.SCD0 or falls_back):
             lost = f"SELECT {listed(self._key)} FROM {versions.lost_keys()[0]}"
         if later and (undecided := lost if self._mode is LoadMode.SCD0 else self._undecided_keys()):
-            self._meet(undecided, later)
+            self.meet(undecided, later)
         if earlier and lost and falls_back:
-            self._meet(lost, earlier)
+            self.meet(lost, earlier)
         versions.add_existing_versions(self.history)
         if later or lost:
             self._drop_repeats()
@@ -95,7 +96,7 @@ class FullDays:
             for relation in self.versions.deciding.values()
         )
 
-    def _meet(self, keys: str, days: Iterable[date]) -> None:
+    def meet(self, keys: str, days: Iterable[date]) -> None:
         """Adds each key's versions from the first of these days that has anything to say about it."""
         versions = self.versions
         pending, left = versions.keys("pending", keys)

@@ -16,6 +16,7 @@ from lakehouse.destinations.sql.modes.full_days import FullDays
 from lakehouse.destinations.sql.modes.merge_plan import MergePlan
 from lakehouse.destinations.sql.modes.ranking import Ranking
 from lakehouse.destinations.sql.modes.succession import Succession, may_skip_ranking
+from lakehouse.destinations.sql.modes.unchanged import UnchangedRows
 from lakehouse.destinations.sql.modes.versions import Versions
 from lakehouse.destinations.sql.relations import Relation, listed
 from lakehouse.destinations.sql.table_writer import TableWriter
@@ -40,26 +41,36 @@ def load_keyed(writer: TableWriter, history: History, manifest: CleanManifest, i
         rows, unsettled = rows - succession.apply(), succession.unsettled
         if not rows:
             return
+    full_days, unchanged = FullDays(versions, history), None
+    if stage and table.keeps_unchanged_rows:
+        unchanged = UnchangedRows(versions, manifest, stage)
+        unchanged.find()
+        unchanged.find_earlier(full_days)
+        unsettled = f"WHERE {versions.is_changed('staged')}"
     if stage:
         versions.add_staged(stage, unsettled)
     if is_revision:
         versions.recall_former()
-    is_unique = not top.rows
+    is_counted = not top.rows or bool(unchanged)
     if table.is_full:
-        FullDays(versions, history).gather(manifest)
+        full_days.gather(manifest)
     else:
-        is_unique |= versions.add_existing_versions(history) == rows and not is_revision
+        is_counted |= versions.add_existing_versions(history) == rows and not is_revision
 
     plan = MergePlan(versions)
     revived = [history.manifest(day) for day in plan.days_entering_besides(manifest)]
-    if not (is_unique or (not versions.is_dated and plan.rows_entering(manifest) == rows)):
+    if not (is_counted or (not versions.is_dated and plan.rows_entering(manifest) == rows)):
         count_duplicates(versions, manifest)
-    if is_revision:
+    if is_revision and unchanged:
+        writer.delete_rows(manifest.ds, f"SELECT _row_id FROM {versions.former} WHERE _is_in = {Place.TABLE}")
+    elif is_revision:
         writer.delete_day(manifest.ds)
     plan.make_room()
     if isinstance(manifest, AddedRows) and manifest.ds in plan.days_returning:
         manifest, stage = manifest.whole, None
     plan.insert(manifest, stage)
+    if unchanged:
+        unchanged.move_earlier()
     for other in revived:
         plan.insert(other)
 

@@ -39,6 +39,13 @@ class Versions:
         """Look-ups in the order of an index meet each of its pages once."""
         self.former: Relation | None = None
         """The deciding versions that a former revision of the day had."""
+        self.unchanged: Relation | None = None
+        """Keys that the day leaves as they are, so that they need no versions."""
+
+    def is_changed(self, alias: object) -> str:
+        if not self.unchanged:
+            return "TRUE"
+        return f"NOT EXISTS (SELECT 1 FROM {self.unchanged} AS same WHERE {self.same_key('same', alias)})"
 
     def same_key(self, left: object, right: object) -> str:
         return matching(self.key, left, right)
@@ -78,7 +85,8 @@ class Versions:
     def recall_former(self) -> None:
         self.former = self.engine.temp_table("former", self.columns, self.key)
         for place, relation in self.deciding.items():
-            self.add_kept(place, f"WHERE {self.writer.of_day(relation, self.day)}", into=self.former)
+            is_former = f"{self.writer.of_day(relation, self.day)} AND {self.is_changed('kept')}"
+            self.add_kept(place, f"WHERE {is_former}", into=self.former)
         self.engine.analyze(self.former)
 
     def lost_keys(self) -> tuple[Relation, int]:
