@@ -12,6 +12,7 @@ from benchmarks.wide.bench import SOURCE, Bench, Command, Job, Load
 from benchmarks.wide.tables import TABLE
 
 DAY = date(2026, 3, 2)
+_NEXT_DAY = DAY + timedelta(1)
 _ONE_DAY = [f"run --date {DAY}"]
 _ROWS = 1_000_000
 _FEWER_ROWS = 200_000
@@ -166,6 +167,20 @@ def sqlite(bench: Bench, folder: Path) -> Load:
     return _database(bench, folder, lambda rows: tables.fill_sqlite(rows, folder / "shop.db"))
 
 
+def full_table(bench: Bench, folder: Path) -> Load:
+    """Loads the first of two copies. The second has another order, and one changed row."""
+    count = bench.scaled(500_000)
+    changed = f"select * replace (customer + (id = 0)::int as customer) from ({tables.sales(count, DAY)})"
+    (following := folder / str(_NEXT_DAY)).mkdir()
+    tables.write_csv(f"{changed} order by hash(id)", following / "rows.csv")
+    return _sales_csv(folder, count, full=True)
+
+
+def one_changed_row(bench: Bench, _: Path) -> Command:
+    rows = {TABLE: bench.scaled(500_000), f"{TABLE} where _ds = '{_NEXT_DAY}'": 1}
+    return Command(full_table, f"run --date {_NEXT_DAY}", rows)
+
+
 def _days(folder: Path, days: int, rows_a_day: int, load: str) -> Load:
     """Days up to the one before yesterday, so all are sealed. Each key has three versions, each changed."""
     first, count = datetime.now(UTC).date() - timedelta(days + 1), days * rows_a_day
@@ -262,6 +277,7 @@ CASES = {
     "200-tables-run": Case(_after(history.many_tables, "run"), history.many_tables, "tables"),
     "ten-years": Case(history.decade, history.decade, "days"),
     "ten-years-run": Case(_after(history.decade, "run"), history.decade, "days"),
+    "one-changed-row": Case(one_changed_row, full_table, "rows"),
     "reverse-backfill": Case(reverse_backfill, backfill, "days"),
     **{
         f"years-{command}": Case(_after(years, command), years, "days")
