@@ -27,6 +27,7 @@ def when(condition):
 
 AMONG_ROWS = [
     *(check("column_values_to_be_unique", name) for name in ("id", "n", "x", "s", "at", "price", "never")),
+    *(check("column_values_to_be_unique", name) for name in ("text", "stuck")),
     check("column_values_to_be_unique", "n", **when("s < 'm'")),
     check("compound_columns_to_be_unique", ["s", "flag", "never"]),
     check("compound_columns_to_be_unique", ["x", "day"], ignore_row_if="any_value_is_missing"),
@@ -58,7 +59,7 @@ OF_THE_DAY = [
     check("column_mean_to_be_between", "x", **WIDE, **when("x > x.mean()")),
     *(check("column_quantile_values_to_be_between", name, **QUANTILES) for name in ("n", "x")),
     check("column_quantile_values_to_be_between", "price", **QUANTILES, allow_relative_error="linear"),
-    *(check("column_unique_value_count_to_be_between", name, **WIDE) for name in ("s", "x")),
+    *(check("column_unique_value_count_to_be_between", name, **WIDE) for name in ("s", "x", "text")),
     check("column_proportion_of_unique_values_to_be_between", "n", min_value=0.5),
     check("column_proportion_of_non_null_values_to_be_between", "x", min_value=0.9),
     *(check("column_most_common_value_to_be_in_set", name, value_set=[7]) for name in ("id", "n", "s")),
@@ -90,13 +91,15 @@ def batch(chance, first, count):
         flag=some(lambda: chance.choice(["true", "false"])),
         day=some(lambda: f"2024-01-0{chance.randrange(1, 8)}"),
         at=some(lambda: f"2024-01-02T03:{chance.randrange(60):02}:00Z"),
+        text=some(lambda: "é" * 600 + str(chance.randrange(300))),
+        stuck=[str(min(first + each, 147)) for each in range(count)],
         never=[None] * count,
     )
 
 
 def results(days):
-    # Beside a null, pandas shows a whole number as a double.
-    return [re.sub(r"(?<=\d)\.0\b", "", str(each)) for each in days.manifest.checks]
+    # Beside a null, pandas shows a whole number as a double. Either zero may be the middle one.
+    return [re.sub(r"(?<=\d)\.0\b|-(?=0\.0\b)", "", str(each)) for each in days.manifest.checks]
 
 
 def table_in(folder, checks, **options):

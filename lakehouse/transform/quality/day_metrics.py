@@ -43,7 +43,7 @@ class DayMetrics:
 
         match name.removeprefix("column."):
             case "table.row_count":
-                return sum(rows.num_rows for rows in self._pieces())
+                return self._rows_and_nulls[0]
             case "min" | "max":
                 ends = [end for end in of_each(self._present()) if not pd.isna(end)]
                 return (min if name == "column.min" else max)(ends, default=None)
@@ -91,8 +91,14 @@ class DayMetrics:
         return self._to_frame(rows)[self._column]
 
     @cached_property
+    def _rows_and_nulls(self) -> list[int]:
+        counts = [(rows.num_rows, rows[self._column or 0].null_count) for rows in self._pieces()]
+        return list(map(sum, zip(*counts, strict=True)))
+
+    @property
     def _count(self) -> int:
-        return sum(rows.num_rows - rows[self._column].null_count for rows in self._pieces())
+        rows, nulls = self._rows_and_nulls
+        return rows - nulls
 
     def _sum(self) -> Any:
         if next(iter(self._pieces()))[self._column].type == pa.float64():
@@ -111,7 +117,10 @@ class DayMetrics:
     def _total(self, term: Callable[[Any], Any]) -> Any:
         """Adds in the order in which NumPy adds one long array, so that it rounds to the same last digit."""
         columns = (rows[self._column].cast(pa.float64(), safe=False) for rows in self._pieces())
-        terms = (np.where(each.is_null(), 0, term(each.to_numpy())) for each in columns)
+        terms = (
+            np.where(each.is_null(), 0, term(each.to_numpy())) if each.null_count else term(each.to_numpy())
+            for each in columns
+        )
         unread = np.empty(0)
 
         def of_next(count: int) -> Any:
@@ -124,7 +133,7 @@ class DayMetrics:
             taken, unread = unread[:count], unread[count:]
             return taken.sum()
 
-        return of_next(self("table.row_count", {}))
+        return of_next(self._rows_and_nulls[0])
 
     def _quantiles(self, shares: list[float], interpolation: str) -> list[Any]:
         found = []

@@ -1,15 +1,16 @@
 """Gets Great Expectations' verdict on a day of any size, while showing it one piece at a time."""
 
+import hashlib
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import islice
 from typing import Any
 
-import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lakehouse.config.checks import Check
 from lakehouse.transform.quality import expectations
@@ -18,7 +19,7 @@ from lakehouse.transform.quality.day_metrics import DayMetrics
 from lakehouse.transform.quality.expectations import CannotRun, Metrics, Verdict
 from lakehouse.transform.quality.frames import as_compared, to_frame
 from lakehouse.transform.quality.row_buffer import SOURCE_ROW, RowBuffer, joined
-from lakehouse.transform.quality.sorting import sorted_by, with_repeats
+from lakehouse.transform.quality.sorting import TooLongToSort, sorted_by, with_repeats
 
 Pieces = Callable[[], Iterable[pa.Table]]
 """Reads a day's rows from their start."""
@@ -32,6 +33,7 @@ _OF_FIGURES = re.compile(
 )
 _OF_NUMBERS = re.compile("_(sum|mean|stdev)_to|z_scores|outliers")
 _NUMBERS = (pa.int64(), pa.float64(), pa.bool_(), pa.null())
+_LONG_BYTES, _SHOWN_CHARACTERS = 200, 100
 _PLACE = "#place"
 
 
@@ -63,8 +65,8 @@ class Judge:
             return list(map(self.on, compared()))
         try:
             return self._on_day(compared)
-        except (duckdb.Error, OSError) as error:
-            raise CannotRun(f"its rows could not be sorted: {str(error).splitlines()[0]}") from None
+        except TooLongToSort:
+            return self._at_once(compared)
 
     def on(self, rows: pa.Table, of_day: Metrics | None = None) -> Verdict:
         name_rows = self.check.on_fail == "reject"
@@ -87,6 +89,8 @@ class Judge:
         del first
         if condition := self.arguments.get("row_condition"):
             return self._on_chosen(pieces, example) if is_of_one_row(condition) else self._at_once(pieces)
+        if "unique" in kind:
+            pieces = partial(_with_digests, pieces)
         if OF_UNIQUENESS.search(kind):
             return list(self._on_repeats(pieces))
         if OF_ORDER.search(kind):
@@ -119,6 +123,9 @@ class Judge:
 
     def _on_repeats(self, pieces: Pieces) -> Iterator[Verdict]:
         """Shows only the rows that repeat or have nulls, for which the expectation has rules of its own."""
+        if count := _count_if_rising(pieces(), self.columns[0]):
+            yield Verdict.of_rows(count)
+            return
         repeated = RowBuffer()
         for rows, repeats in with_repeats(_numbered(pieces()), self.columns):
             repeated.add(rows.filter(repeats))
@@ -169,6 +176,39 @@ class Judge:
                     "MB. Make it a dbt test, or give the check a higher `max_held`"
                 )
         return [self.on(joined(held))]
+
+
+def _count_if_rising(pieces: Iterable[pa.Table], column: str) -> int | None:
+    """Whole numbers that only rise, as ids often do, are unique without being sorted."""
+    count, last = 0, np.empty(0, np.int64)
+    for rows in pieces:
+        if rows[column].type != pa.int64() or rows[column].null_count:
+            return None
+        values = np.concatenate([last, rows[column].to_numpy()])
+        if (values[1:] <= values[:-1]).any():
+            return None
+        count, last = count + rows.num_rows, values[-1:]
+    return count
+
+
+def _with_digests(pieces: Pieces) -> Iterator[pa.Table]:
+    """Long values as their start and their SHA-256, which take far less to sort."""
+    for rows in pieces():
+        for place, values in enumerate(rows.columns):
+            if values.type not in (pa.string(), pa.binary()):
+                continue
+            is_long = pc.greater(pc.binary_length(values), _LONG_BYTES).fill_null(False).combine_chunks()
+            if is_long.true_count:
+                digests = pa.array(map(_digest, values.filter(is_long).to_pylist()), values.type)
+                shortened = pc.replace_with_mask(values.combine_chunks(), is_long, digests)
+                rows = rows.set_column(place, rows.field(place), shortened)
+        yield rows
+
+
+def _digest(value: str | bytes) -> str | bytes:
+    if isinstance(value, str):
+        return value[:_SHOWN_CHARACTERS] + hashlib.sha256(value.encode()).hexdigest()
+    return value[:_SHOWN_CHARACTERS] + hashlib.sha256(value).digest()
 
 
 def _numbered(pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:

@@ -10,11 +10,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lakehouse.transform.quality.expectations import CannotRun
 from lakehouse.transform.quality.row_buffer import in_pieces
 from lakehouse.transform.values import Mask
 
-_SETTINGS: dict[str, Any] = {"memory_limit": "96MB", "threads": 1, "autoinstall_known_extensions": False}
-_RESULT_ROWS = 16384
+_LEAST_MEGABYTES, _MOST_MEGABYTES = 88, 256
+_MERGED_AT_ONCE = 122_880  # Rows, as DuckDB has it.
+_RESULT_BYTES = 2**20
+
+
+class TooLongToSort(CannotRun):
+    """The values do not fit in the memory that sorting may use."""
 
 
 def sorted_by(pieces: Iterable[pa.Table], columns: Sequence[str]) -> Iterator[pa.Table]:
@@ -27,19 +33,30 @@ def sorted_by(pieces: Iterable[pa.Table], columns: Sequence[str]) -> Iterator[pa
         yield from chain([first], rest)
         return
     batches = (batch for rows in chain([first], rest) for batch in rows.select(typed.names).to_batches())
-    with (
-        TemporaryDirectory(prefix="lakehouse-") as folder,
-        duckdb.connect(config=_SETTINGS | {"temp_directory": folder}) as database,
-    ):
-        # A reader itself would go through Arrow's scanner, which reads ahead without limit.
-        stream = pa.RecordBatchReader.from_batches(typed, batches).__arrow_c_stream__()
-        database.register("unsorted", stream)
-        result = database.sql(f"FROM unsorted ORDER BY {', '.join(order)}").to_arrow_reader(_RESULT_ROWS)
-        for rows in in_pieces(pa.table(each.columns, names=typed.names).cast(typed) for each in result):
-            nothing = pa.nulls(rows.num_rows)
-            yield pa.table(
-                {name: rows[name] if name in typed.names else nothing for name in first.schema.names}
-            )
+    for rows in in_pieces(_sorted(typed, batches, order, row_bytes=1 + first.nbytes // first.num_rows)):
+        nothing = pa.nulls(rows.num_rows)
+        yield pa.table({name: rows[name] if name in typed.names else nothing for name in first.schema.names})
+
+
+def _sorted(
+    schema: pa.Schema, batches: Iterable[pa.RecordBatch], order: list[str], row_bytes: int
+) -> Iterator[pa.Table]:
+    megabytes = min(_LEAST_MEGABYTES + _MERGED_AT_ONCE * row_bytes // 10**6, _MOST_MEGABYTES)
+    settings: dict[str, Any] = {"memory_limit": f"{megabytes}MB", "threads": 1}
+    try:
+        with (
+            TemporaryDirectory(prefix="lakehouse-") as folder,
+            duckdb.connect(config=settings | {"temp_directory": folder}) as database,
+        ):
+            # A reader itself would go through Arrow's scanner, which reads ahead without limit.
+            stream = pa.RecordBatchReader.from_batches(schema, batches).__arrow_c_stream__()
+            database.register("unsorted", stream)
+            result = database.sql(f"FROM unsorted ORDER BY {', '.join(order)}")
+            for each in result.to_arrow_reader(1 + _RESULT_BYTES // row_bytes):
+                yield pa.table(each.columns, names=schema.names).cast(schema)
+    except (duckdb.Error, OSError) as error:
+        kind = TooLongToSort if "Out of Memory" in str(error) else CannotRun
+        raise kind(f"its rows could not be sorted on disk: {str(error).splitlines()[0]!r}") from None
 
 
 def runs(pieces: Iterable[pa.Table], columns: Sequence[str]) -> Iterator[tuple[pa.Table, Mask]]:
