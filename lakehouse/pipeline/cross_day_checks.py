@@ -80,13 +80,12 @@ class CrossDayChecks:
             )
         (relation, column, is_sensitive), (other_relation, other_column, matches_sensitive) = own, others
         of_day = "<=" if table.keeps_unchanged_rows else "="
-        batches = self._warehouse.query(
+        rows = self._warehouse.few_rows(
             f"SELECT t.{column}, count(*) OVER () AS orphans FROM {relation} t "
             f"WHERE t.{DS} {of_day} DATE '{day}' AND t.{column} IS NOT NULL AND NOT EXISTS "
             f"(SELECT 1 FROM {other_relation} o WHERE o.{other_column} = t.{column}) "
             f"ORDER BY 1 LIMIT {_SAMPLES}"
         )
-        rows = [list(row.values()) for batch in batches for row in batch.to_pylist()]
         samples = (
             [] if is_sensitive or matches_sensitive else list(dict.fromkeys(str(value) for value, _ in rows))
         )

@@ -78,6 +78,10 @@ class IcebergWarehouse(Warehouse):
         self._open_for_reading(sql)
         return run()
 
+    def _read_whole(self, sql: str) -> list[tuple[Any, ...]]:
+        self._open_for_reading(sql)
+        return self._engine.run(sql)
+
     def _open_for_reading(self, sql: str) -> None:
         self._finish_pending()
         self._engine.reset()

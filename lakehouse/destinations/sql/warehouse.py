@@ -226,6 +226,17 @@ class Warehouse:
         except PermanentError as error:
             raise UsageError(str(error)) from None
 
+    def few_rows(self, sql: str) -> list[tuple[Any, ...]]:
+        """Unlike `query` it can start again, and so begins with as little memory as a load."""
+        self.check()
+        try:
+            return self._retry(partial(self._read_whole, sql))
+        except PermanentError as error:
+            raise UsageError(str(error)) from None
+
+    def _read_whole(self, sql: str) -> list[tuple[Any, ...]]:
+        return self._engine.rows(sql)
+
     def check(self) -> None:
         """Raises if it cannot be reached."""
         self._engine.rows("SELECT 1")
