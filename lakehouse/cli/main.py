@@ -81,4 +81,5 @@ def main(**_: object) -> None:
     """Loads the sources described in sources/*.yaml through a Parquet lake into a warehouse."""
     click.get_current_context().with_resource(tuned_for_bulk_work())
     repeat_lost_interrupts()
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # It would search every package for them.
     os.environ.setdefault("DAGSTER_DISABLE_TELEMETRY", "1")

@@ -44,6 +44,7 @@ def keeping_imports() -> Iterator[None]:
     try:
         yield
     finally:
+        gc.freeze()  # What is left then counts as old, and starts no collection on the way out.
         gc.unfreeze()
 
 

@@ -27,7 +27,7 @@ def test_all_but_the_first_come_by_the_quick_client(filled, monkeypatch):
 
 
 def test_keys_that_the_quick_client_is_refused_with_cost_no_file(filled, monkeypatch):
-    monkeypatch.setattr(buckets, "current_keys", lambda _: {"access_key_id": "a", "secret_access_key": "b"})
+    monkeypatch.setattr(buckets, "current_keys", lambda _: ("a", "b", None))
     filled.take()
     assert filled.select() == [0, 1, 2, 3]
 

@@ -4,6 +4,7 @@ import io
 import os
 import shutil
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import count
 from typing import IO, Any
@@ -13,7 +14,8 @@ from botocore.exceptions import ClientError
 from lakehouse.config.project import Source
 from lakehouse.config.sources.files import FilesSource
 from lakehouse.errors import DataError
-from lakehouse.lake.s3_client import current_keys, error_code, s3_client, s3_errors, split_s3_url
+from lakehouse.lake.quick_s3 import QuickS3, Settings, Unanswered, settings_of, split_s3_url
+from lakehouse.lake.s3_client import current_keys, error_code, s3_client, s3_errors
 from lakehouse.sources.files.locations.location import Entry, Location, changed_meanwhile, scratch_file
 from lakehouse.sources.files.locations.tree import make_stamp
 
@@ -29,7 +31,7 @@ class Bucket(Location):
         super().__init__(source, url)
         self._bucket, self._prefix = split_s3_url(url)
         self._small_objects = count()
-        self._quick_client_works = True
+        self._quick = QuickS3(self._bucket, self._quick_settings)
 
     @cached_property
     def client(self) -> Any:
@@ -49,29 +51,16 @@ class Bucket(Location):
                         yield Entry(name, make_stamp(size, found["ETag"]), size, modified)
 
     def open(self, entry: Entry) -> IO[bytes]:
-        is_small = (entry.size or 0) <= _SMALL_BYTES
-        if is_small and next(self._small_objects) >= _FEW_OBJECTS and self._quick_client_works:
-            try:
-                wanted = {"if_match": entry.stamp.split()[-1]}
-                return io.BytesIO(self._quick_client.get(self._prefix + entry.path, options=wanted).bytes())
-            except (
-                Exception
-            ):  # botocore follows redirects, renews keys and tries again, or else says why not.
-                self._quick_client_works = False
+        if (entry.size or 0) <= _SMALL_BYTES and next(self._small_objects) >= _FEW_OBJECTS:
+            with suppress(Unanswered):
+                if found := self._quick.get(self._prefix + entry.path, entry.stamp.split()[-1]):
+                    return io.BytesIO(found.data)
         return self._stream(entry)
 
-    @cached_property
-    def _quick_client(self) -> Any:
-        """A request takes botocore longer than parsing a small file takes, and obstore a ninth of that."""
-        from obstore.store import S3Store
-
-        settings: dict[str, Any] = current_keys(self.config) | {
-            "endpoint": self.client.meta.endpoint_url,
-            "region": self.client.meta.region_name.replace("aws-global", "us-east-1"),
-        }
-        return S3Store(
-            self._bucket, client_options={"allow_http": True}, retry_config={"max_retries": 0}, **settings
-        )
+    def _quick_settings(self) -> Settings:
+        known = self.client.meta
+        region = known.region_name.replace("aws-global", "us-east-1")
+        return settings_of(known.endpoint_url, region, *current_keys(self.config))
 
     def _stream(self, entry: Entry) -> IO[bytes]:
         file = scratch_file()
