@@ -68,11 +68,14 @@ class QuickS3:
     def put(self, key: str, data: bytes, condition: dict[str, str]) -> str | None:
         """The new tag, or None if the condition, as botocore would be given it, is not met."""
         mode = {"e_tag": condition["IfMatch"]} if "IfMatch" in condition else "create" if condition else None
-        return self._ask(
+        tag = self._ask(
             key,
             lambda client: str(client.put(key, data, mode=mode, use_multipart=False)["e_tag"]),
             ("PreconditionFailed", "NoSuchKey") if condition else (),
         )
+        if tag is None:  # MinIO then closes the connection without saying so.
+            vars(self).pop("_client", None)
+        return tag
 
     def listing(self, folder: str) -> dict[str, FileInfo]:
         return {
