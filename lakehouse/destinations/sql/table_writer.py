@@ -1,6 +1,6 @@
 """Moves a clean day's rows into and out of the warehouse's tables, confirming every count."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -58,7 +58,7 @@ class TableWriter:
         return self.counts.add(flat.name, self.engine.copy(self.targets.tables[flat.name], stamped))
 
     def insert_chosen(
-        self, manifest: CleanManifest, stage: Stage, chosen: str, count: int, carried: Iterable[str]
+        self, manifest: CleanManifest, stage: Stage, chosen: str, count: int, carried: Collection[str]
     ) -> None:
         """Inserts the staged rows whose ids the query `chosen` gives, and their children.
 
@@ -66,6 +66,8 @@ class TableWriter:
         """
         top, *children = manifest.tables
         join = f"JOIN ({chosen}) AS chosen ON chosen._row_id = staged._row_id"
+        if not carried:  # DuckDB then keeps the rows' order, and need not write them again at its checkpoint.
+            join = f"WHERE staged._row_id IN ({chosen})"
         if self.engine.has_indexes:  # Rows in any other order would fetch an index page each.
             join += f" ORDER BY {listed(self.targets.layout.key, 'staged')}"
         more = {name: f"chosen.{quote(name)}" for name in carried}
