@@ -59,14 +59,18 @@ class Succession:
         versions, engine = self.versions, self._engine
         if versions.is_dated and self._precedes_superseded():
             return 0
-        fresh, in_place = self._candidates(), not versions.is_dated and engine.updates_in_place(self._top)
-        replacing = self._replace(fresh, in_place)
+        candidates, in_place = (
+            self._candidates(),
+            not versions.is_dated and engine.updates_in_place(self._top),
+        )
+        replacing = self._replace(f"({candidates}{versions.in_key_order}) AS fresh", in_place)
         engine.analyze(self._settled)
         if replacing and not versions.is_dated:
             superseded = versions.targets.places[Place.SUPERSEDED]
             engine.insert(superseded, f"SELECT {listed(self._columns)} FROM {self._settled}", self._columns)
             self._writer.counts.removed[self._top_name] += replacing
-        count = replacing + self._note_new_keys(fresh)
+        count = replacing + self._note_new_keys(f"({candidates}) AS fresh")
+        engine.analyze(self._settled)
         entering, inserted = "TRUE", 0
         if in_place:
             entering, inserted = "_row_id IS NULL", self._writer.counts.add(self._top_name, replacing)
@@ -104,7 +108,7 @@ class Succession:
         return bool(count)
 
     def _candidates(self) -> str:
-        """The rows whose key has no other staged row, and neither is nor has a tombstone."""
+        """A query for the rows whose key has no other staged row, and neither is nor has a tombstone."""
         versions, key = self.versions, listed(self.versions.key)
         repeated, any_repeated = versions.keys(
             "keys", f"SELECT {key} FROM {self._staged} GROUP BY {key} HAVING COUNT(*) > 1"
@@ -115,7 +119,7 @@ class Succession:
             for each in rivals
             if each
         )
-        return f"(SELECT * FROM {self._staged} WHERE NOT _deleted{is_alone}{versions.in_key_order}) AS fresh"
+        return f"SELECT * FROM {self._staged} WHERE NOT _deleted{is_alone}"
 
     def _note_new_keys(self, fresh: str) -> int:
         """An anti-join with the table would have DuckDB hash all of that."""
