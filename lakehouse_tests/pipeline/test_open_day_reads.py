@@ -4,6 +4,7 @@ import random
 from contextlib import closing
 from datetime import UTC, datetime
 
+import psycopg
 import pytest
 import sqlalchemy as sa
 from bson import ObjectId
@@ -16,6 +17,7 @@ from lakehouse_tests.clock import set_time
 from lakehouse_tests.project import D1, D2, ProjectFolder
 
 FEWEST_ROWS = "lakehouse.pipeline.extract.unread_rows.FEWEST_ROWS"
+CREATE = "create table t (id int, name varchar(9), v int, at timestamp null, day date)"
 TABLES = {
     "merged": {"key": "id", "cursor": "at"},
     "history": {"key": "name", "cursor": "at", "load": "scd2"},
@@ -33,9 +35,7 @@ def source(request, monkeypatch):
     driver = {"postgres": "postgresql+psycopg", "mysql": "mysql+pymysql"}[request.param]
     engine = sa.create_engine(sa.make_url(url).set(drivername=driver), isolation_level="AUTOCOMMIT")
     with engine.connect() as connection:
-        connection.exec_driver_sql(
-            "create table t (id int, name varchar(9), v int, at timestamp null, day date)"
-        )
+        connection.exec_driver_sql(CREATE)
         yield url, connection.exec_driver_sql
     engine.dispose()
 
@@ -51,13 +51,8 @@ def insert(number, minute):
     return f"insert into t values ({number}, 'n{number}', 0, '{D1} 10:{minute:02}', '{D1}')"
 
 
-def test_runs_and_ticks_fetch_only_new_rows_wherever_their_cursors_lie(tmp_path, source, monkeypatch):
-    url, execute = source
-    monkeypatch.setattr(FEWEST_ROWS, 1)
-    for number in range(2, 10):
-        execute(insert(number, 30))
-    project = project_of(tmp_path, url)
-    project.run()
+def fetched_rows(monkeypatch):
+    """The size of each batch of whole rows that comes from now on."""
     sizes, plain = [], Plan.batches
 
     def batches(plan, *given):
@@ -66,6 +61,17 @@ def test_runs_and_ticks_fetch_only_new_rows_wherever_their_cursors_lie(tmp_path,
             yield batch
 
     monkeypatch.setattr(Plan, "batches", batches)
+    return sizes
+
+
+def test_runs_and_ticks_fetch_only_new_rows_wherever_their_cursors_lie(tmp_path, source, monkeypatch):
+    url, execute = source
+    monkeypatch.setattr(FEWEST_ROWS, 1)
+    for number in range(2, 10):
+        execute(insert(number, 30))
+    project = project_of(tmp_path, url)
+    project.run()
+    sizes = fetched_rows(monkeypatch)
     execute(insert(1, 0))
     execute(insert(10, 59))
     project.run()
@@ -81,6 +87,22 @@ def test_runs_and_ticks_fetch_only_new_rows_wherever_their_cursors_lie(tmp_path,
         assert project.sql(f"select id from s.{table} order by 1") == [
             (each,) for each in range(1, 11 + ("date" in table))
         ]
+
+
+def test_a_new_column_costs_one_whole_read(tmp_path, postgres_url, monkeypatch):
+    set_time(monkeypatch, f"{D1} 12:00")
+    monkeypatch.setattr(FEWEST_ROWS, 1)
+    project = project_of(tmp_path, postgres_url, {"merged": TABLES["merged"]})
+    with psycopg.connect(postgres_url, autocommit=True) as source:
+        source.execute(f"{CREATE}; {insert(1, 0)}; {insert(2, 0)}")
+        project.run()
+        source.execute(f"{insert(3, 0)}; alter table t add w int")
+        project.run()
+        source.execute("update t set w = 5 where id = 1")
+        sizes = fetched_rows(monkeypatch)
+        project.run()
+    assert sizes == [1]
+    assert project.sql("select id, w from s.merged order by 1") == [(1, 5), (2, None), (3, None)]
 
 
 @pytest.mark.slow

@@ -12,14 +12,16 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from lakehouse.config.days import Window
 from lakehouse.config.project import Table
+from lakehouse.config.table import LoadMode
 from lakehouse.core.columns.raw import RAW_CHECKSUM
 from lakehouse.lake.lake import Lake
 from lakehouse.lake.manifest import DataFile
 from lakehouse.pipeline.sweep.scratch import Scratch, open_scratch
-from lakehouse.sources.checksums import Checksums
+from lakehouse.sources.checksums import Checksums, signature_of
 
 FEWEST_ROWS = 10_000
 """A smaller day costs less to read whole."""
@@ -41,6 +43,8 @@ def unread_rows(
         versions = _Versions(scratch, first.schema)
         try:
             versions.spill("listed", chain([first], listed))
+            if table.load in (LoadMode.MERGE, LoadMode.SCD0):
+                files = _since_altered(lake, files, checksums.signature)
             versions.spill("stored", lake.read(files, first.schema.names))
         except _Incomparable:
             deque(listed, 0)  # The connection is needed for the whole read.
@@ -54,6 +58,16 @@ def unread_rows(
             yield filter(len, map(versions.only_new, fetched))
         else:
             yield iter(())
+
+
+def _since_altered(lake: Lake, files: Sequence[DataFile], signature: str) -> Sequence[DataFile]:
+    """The files since the table's columns last changed. Earlier rows are stored once more, and win."""
+    for at in reversed(range(len(files))):
+        with lake.store.open(files[at].key) as stream:
+            held = signature_of(pa.RecordBatch.from_pylist([], pq.read_schema(stream)))
+        if held != signature:
+            return files[at + 1 :] if held else files
+    return files
 
 
 class _Versions:
@@ -109,9 +123,12 @@ class _Versions:
         return bool(count(f"SELECT {names} FROM ({both}) GROUP BY ALL HAVING sum(side) > 0"))
 
     def only_new(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        with self._scratch.incoming(self._numbered(batch.select(self._schema.names), 0)):
-            query = f"SELECT n FROM incoming SEMI JOIN new ON {self._same('incoming', 'new')} ORDER BY n"
-            return batch.take(np.asarray(self._scratch.database.sql(query).fetchnumpy()["n"]))
+        versions = batch.select(self._schema.names)
+        # One odd value turns a batch's whole column into text.
+        same = self._same("incoming", "new", () if versions.schema == self._schema else ["checksum"])
+        with self._scratch.incoming(self._numbered(versions, 0)):
+            found = self._scratch.database.sql(f"SELECT n FROM incoming SEMI JOIN new ON {same} ORDER BY n")
+            return batch.take(np.asarray(found.fetchnumpy()["n"]))
 
     def _numbered(self, batch: pa.RecordBatch, start: int) -> pa.RecordBatch:
         return pa.record_batch([*batch.columns, np.arange(start, start + len(batch))], [*self._names, "n"])

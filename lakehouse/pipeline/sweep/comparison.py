@@ -1,4 +1,4 @@
-"""Compares raw with the source, row by row, for sweeps, `resync`, `verify --source` and a log's snapshots."""
+"""Compares raw with the source, row by row, for sweeps, `resync` and `verify --source`."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import date, datetime
