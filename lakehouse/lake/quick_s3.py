@@ -68,14 +68,11 @@ class QuickS3:
     def put(self, key: str, data: bytes, condition: dict[str, str]) -> str | None:
         """The new tag, or None if the condition, as botocore would be given it, is not met."""
         mode = {"e_tag": condition["IfMatch"]} if "IfMatch" in condition else "create" if condition else None
-        tag = self._ask(
+        return self._ask(
             key,
             lambda client: str(client.put(key, data, mode=mode, use_multipart=False)["e_tag"]),
             ("PreconditionFailed", "NoSuchKey") if condition else (),
         )
-        if tag is None:  # MinIO then closes the connection without saying so.
-            vars(self).pop("_client", None)
-        return tag
 
     def listing(self, folder: str) -> dict[str, FileInfo]:
         return {
@@ -91,7 +88,7 @@ class QuickS3:
 
         options: Any = {
             "client_options": {"allow_http": True},
-            "retry_config": {"max_retries": 1},
+            "retry_config": {"max_retries": 0},
             "virtual_hosted_style_request": False,
         }
         return S3Store(self._bucket, **options | settings)
@@ -99,13 +96,16 @@ class QuickS3:
     def _ask(self, key: str, send: Callable[[Any], Result], tolerate: tuple[str, ...]) -> Result | None:
         if self.has_given_up or key != key.strip("/"):  # obstore would drop such a slash.
             raise Unanswered
-        try:
-            return send(self._client)
-        except Exception as error:
-            if any(f"<Code>{code}</Code>" in str(error) for code in tolerate):
-                return None
-            self.has_given_up = True
-            raise Unanswered from None
+        for _ in range(2):  # A server may have closed the connection, as MinIO does after a refused write.
+            try:
+                return send(self._client)
+            except Unanswered:
+                break
+            except Exception as error:
+                if any(f"<Code>{code}</Code>" in str(error) for code in tolerate):
+                    return None
+        self.has_given_up = True
+        raise Unanswered
 
 
 def _is_read_otherwise(settings: Settings) -> bool:

@@ -22,7 +22,6 @@ from lakehouse.pipeline.clean.stored_keys import days_without_id_types
 from lakehouse.pipeline.cross_day_checks import CrossDayChecks
 from lakehouse.pipeline.held_back import held_back, unnamed
 from lakehouse.pipeline.outcomes import Checked, Failed, Layer, Loaded, Outcome, SchemaChanged, Warned
-from lakehouse.pipeline.repair.rebuild import build_on_raw
 from lakehouse.transform.quality.built_in import duplicate_keys
 
 _SECONDS_BETWEEN_LOADS = 3
@@ -104,6 +103,8 @@ class Loader:
 
     def _rebuild(self, table: Table[Any]) -> Iterator[Outcome]:
         """A run reports each day's result once, so the counts wait for `_load_day`."""
+        from lakehouse.pipeline.repair.rebuild import build_on_raw
+
         for outcome in build_on_raw([table], {}, self._lake, self._warehouse, self._load_id, force=True):
             if isinstance(outcome, Loaded):
                 self._rebuilt.setdefault(table, outcome.counts)

@@ -18,7 +18,6 @@ from lakehouse.lake.lake import open_lake
 from lakehouse.lake.manifest import RawManifest
 from lakehouse.lake.races import despite_races
 from lakehouse.lake.raw_day import RawDay
-from lakehouse.pipeline.cataloguing import catalog_warnings
 from lakehouse.pipeline.clean.day_cleaning import DayCleaning
 from lakehouse.pipeline.cross_day_checks import CrossDayChecks
 from lakehouse.pipeline.extract.choosing import choose_extractor
@@ -110,6 +109,8 @@ class SourceRun:
             yield from self._warnings()
         yield from repairs.sweep_again()
         if self._source.project.settings.catalog:
+            from lakehouse.pipeline.cataloguing import catalog_warnings
+
             yield from catalog_warnings(self._source.project, self._layers, self._load_id)
 
     def _recorded_fields(self) -> dict[Table[Any], set[str]]:

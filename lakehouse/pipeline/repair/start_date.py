@@ -18,7 +18,6 @@ from lakehouse.lake.races import despite_races
 from lakehouse.lake.raw_day import RawDay
 from lakehouse.pipeline.extract.extractor import ExtractOptions, Extractor, store_batches
 from lakehouse.pipeline.outcomes import Failed, Warned
-from lakehouse.pipeline.repair.rebuild import build_on_raw
 from lakehouse.pipeline.sweep.repair_files import repair_files
 from lakehouse.sources.day_spool import DaySpool
 from lakehouse.sources.reader import WindowReader
@@ -28,6 +27,7 @@ def follow_start_date(extractor: Extractor, warehouse: Warehouse, load_id: str) 
     table, lake = extractor.table, extractor.lake
     if (former := lake.record(table).former_start_date) is None:
         return
+    from lakehouse.pipeline.repair.rebuild import build_on_raw
 
     despite_races(lambda: lake.record(table).begin_move())
     revisions = {}
