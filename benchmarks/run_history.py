@@ -1,5 +1,6 @@
 """Measures what years of small days leave in Dagster's storage: loaded in Dagster, and mirrored."""
 
+import logging
 import shutil
 import tempfile
 import time
@@ -29,6 +30,7 @@ TABLES_SIZE = "SELECT sum(pg_total_relation_size(relid))::bigint FROM pg_stat_us
 @click.option("--days", default=3650, help="Days of history. The target, 30 MB, is for ten years.")
 def main(days: int) -> None:
     isolate_environment()
+    logging.disable(logging.WARNING)  # The runs' heartbeats outlive their databases.
     history = [date.today() - timedelta(ago) for ago in range(days, 0, -1)]
     with ExitStack() as resources:
         folder = _project(resources.enter_context(tempfile.TemporaryDirectory()), history)
