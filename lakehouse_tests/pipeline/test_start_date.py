@@ -6,7 +6,6 @@ from datetime import datetime
 
 import pytest
 
-from lakehouse.pipeline.repair import start_date
 from lakehouse_tests.clock import set_time
 from lakehouse_tests.project import D1, D2, D3, ProjectFolder
 from lakehouse_tests.sources.api.conftest import Api, serving
@@ -97,7 +96,7 @@ def test_purged_rows_are_kept_and_neither_a_crash_nor_a_run_of_one_day_doubles_a
     execute(project, "DELETE FROM t WHERE id < 2")
     project.settings(start_date=D1)
     with monkeypatch.context() as crashing:
-        crashing.setattr(start_date, "build_on_raw", lambda *_, **__: 1 / 0)
+        crashing.setattr("lakehouse.pipeline.repair.rebuild.build_on_raw", lambda *_, **__: 1 / 0)
         project.run("--date", D2, status=1)
     assert [number for number, _ in days(project, "db.t")] == [0, 1, 2, 3, 4]
     project.settings(start_date=D3)
