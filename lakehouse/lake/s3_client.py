@@ -63,14 +63,6 @@ def s3_client(access: S3Access) -> Any:
         raise SetupError(f"The S3 settings are not usable: {error}") from error
 
 
-def current_keys(access: S3Access) -> tuple[str, str, str | None]:
-    """The key, secret and token that `s3_client` signs with at this moment."""
-    if access.access_key_id and access.secret_access_key:
-        return access.access_key_id.resolve(), access.secret_access_key.resolve(), None
-    keys = _new_session().get_credentials().get_frozen_credentials()
-    return keys.access_key, keys.secret_key, keys.token
-
-
 def _new_session() -> Session:
     """Each reads the environment afresh. They share S3's description, which is slow to load."""
     session = Session()
@@ -86,6 +78,12 @@ def _moment(text: str) -> datetime:
             if (moment := parse(text)).tzinfo:
                 return moment
     return parse_timestamp(text)
+
+
+def split_s3_url(url: str) -> tuple[str, str]:
+    """The bucket, and the prefix with a closing slash unless it is empty."""
+    bucket, _, prefix = url.removeprefix("s3://").partition("/")
+    return bucket, f"{prefix.strip('/')}/" if prefix.strip("/") else ""
 
 
 def error_code(error: ClientError) -> str:

@@ -7,17 +7,18 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, closing, suppress
+from contextlib import closing, suppress
 from datetime import datetime
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
+from botocore.exceptions import ClientError, IncompleteReadError, ResponseStreamingError
 from pyarrow.fs import FileSystem, S3FileSystem, SubTreeFileSystem
 
 from lakehouse.config.s3 import S3Access
 from lakehouse.errors import LakehouseError, SetupError
-from lakehouse.lake.quick_s3 import QuickS3, Unanswered, split_s3_url, stated_settings
+from lakehouse.lake.s3_client import error_code, s3_client, s3_errors, split_s3_url
 from lakehouse.lake.store import CHUNK_BYTES, FileInfo, Store, Stored, Upload, discarded, gone, lost_race
 
 _PART_BYTES = 8 * 2**20
@@ -32,38 +33,24 @@ _OWN_UPLOAD = re.compile(
 
 
 class S3Store(Store):
-    """A store whose keys lie below a bucket's prefix. It imports botocore only once a request needs it."""
+    """A store whose keys lie below a bucket's prefix."""
 
     parallel_requests = 16
 
     def __init__(self, url: str, access: S3Access) -> None:
         self._bucket, self._prefix = split_s3_url(url)
         self._access = access
-        self._quick = QuickS3(self._bucket, partial(stated_settings, access))
+        self._client = s3_client(access)
         self._trusts_conditions = False
         self._needs_md5 = False
         self.senders = ThreadPoolExecutor(4, thread_name_prefix="upload")
 
-    @cached_property
-    def _client(self) -> Any:
-        from lakehouse.lake.s3_client import s3_client
-
-        self._quick.has_given_up = True  # One pool of connections is enough.
-        return s3_client(self._access)
-
-    def _errors(self, key: str = "") -> AbstractContextManager[None]:
-        from lakehouse.lake.s3_client import s3_errors
-
-        return s3_errors(f"The lake ({self.url(key)})")
-
     def call(self, operation: str, key: str, *, tolerate: tuple[str, ...] = (), **arguments: Any) -> Any:
         """One request about one key. Returns None where the server answers with a tolerated code."""
-        from lakehouse.lake.s3_client import error_code
-
-        with self._errors(key):
+        with s3_errors(f"The lake ({self.url(key)})"):
             try:
                 return self._send(operation, Bucket=self._bucket, Key=self._prefix + key, **arguments)
-            except self._client.exceptions.ClientError as error:
+            except ClientError as error:
                 if error_code(error) in tolerate:
                     return None
                 raise
@@ -76,7 +63,7 @@ class S3Store(Store):
         if not self._needs_md5:
             try:
                 return _request(send, **arguments)
-            except self._client.exceptions.ClientError as error:
+            except ClientError as error:
                 if error.response.get("ResponseMetadata", {}).get("HTTPStatusCode") != 400:
                     raise
             self._needs_md5 = True
@@ -100,18 +87,15 @@ class S3Store(Store):
     @cached_property
     def _region(self) -> str:
         """The bucket's own, whatever the settings say: boto3 follows a redirect to it, and Arrow does not."""
-        with self._errors():
+        with s3_errors(f"The lake ({self.url()})"):
             try:
                 reply = self._client.head_bucket(Bucket=self._bucket)
-            except self._client.exceptions.ClientError as refusal:
-                # Keys that may list only a folder are told the region too.
+            except ClientError as refusal:  # Keys that may list only a folder are told the region too.
                 reply = refusal.response
         told = reply["ResponseMetadata"].get("HTTPHeaders", {}).get("x-amz-bucket-region")
         return str(told or self._client.meta.region_name).replace("aws-global", "us-east-1")
 
     def get(self, key: str) -> Stored | None:
-        with suppress(Unanswered):
-            return self._quick.get(self._prefix + key)
         response = self.call("get_object", key, tolerate=("NoSuchKey",))
         return Stored(response["Body"], response["ETag"]) if response else None
 
@@ -122,7 +106,7 @@ class S3Store(Store):
         return pa.BufferReader(stored.data)
 
     def chunks(self, key: str) -> Iterator[bytes]:
-        with self._errors(key):
+        with s3_errors(f"The lake ({self.url(key)})"):
             try:
                 response = self._client.get_object(Bucket=self._bucket, Key=self._prefix + key)
             except self._client.exceptions.NoSuchKey:
@@ -131,20 +115,13 @@ class S3Store(Store):
                 yield from body.iter_chunks(CHUNK_BYTES)
 
     def put(self, key: str, data: bytes) -> None:
-        self._put(key, data)
-
-    def _put(self, key: str, data: bytes, **condition: str) -> str | None:
-        """The new tag, or None if the condition is not met."""
-        with suppress(Unanswered):
-            return self._quick.put(self._prefix + key, data, condition)
-        response = self.call("put_object", key, tolerate=_UNMET if condition else (), Body=data, **condition)
-        return str(response["ETag"]) if response else None
+        self.call("put_object", key, Body=data)
 
     def swap(self, key: str, data: bytes, expected_tag: str | None) -> str:
         self._probe_conditions()
         condition = {"IfMatch": expected_tag} if expected_tag else {"IfNoneMatch": "*"}
-        if tag := self._put(key, data, **condition):
-            return tag
+        if response := self.call("put_object", key, tolerate=_UNMET, Body=data, **condition):
+            return str(response["ETag"])
         # A retry after a lost reply is refused because of its own first attempt.
         if (current := self.get(key)) and current.data == data:
             return current.tag
@@ -156,7 +133,7 @@ class S3Store(Store):
             return
 
         def is_written(**condition: str) -> bool:
-            return bool(self._put("_probe", b"", **condition))
+            return bool(self.call("put_object", "_probe", tolerate=_UNMET, Body=b"", **condition))
 
         if all(is_written(IfNoneMatch="*") for _ in range(2)) or is_written(IfMatch=f'"{"0" * 32}"'):
             raise SetupError(
@@ -177,9 +154,6 @@ class S3Store(Store):
         list(self.map(lambda key: self.call("delete_object", key), keys))
 
     def listing(self, folder: str) -> dict[str, FileInfo]:
-        with suppress(Unanswered):
-            found = self._quick.listing(self._prefix + folder)
-            return {key.removeprefix(self._prefix): file for key, file in found.items()}
         return {
             entry["Key"].removeprefix(self._prefix): FileInfo(
                 entry["Size"], entry["LastModified"].timestamp(), entry["ETag"]
@@ -205,17 +179,13 @@ class S3Store(Store):
 
     def _list(self, operation: str, section: str, **arguments: Any) -> Iterator[dict[str, Any]]:
         # An upload may be completed between the listing that shows it and that of its parts.
-        with self._errors(), suppress(self._client.exceptions.NoSuchUpload):
+        with s3_errors(f"The lake ({self.url()})"), suppress(self._client.exceptions.NoSuchUpload):
             for page in self._client.get_paginator(operation).paginate(Bucket=self._bucket, **arguments):
                 yield from page.get(section, [])
 
 
 def _request(send: Callable[..., Any], **arguments: Any) -> Any:
     """Repeats what boto3 does not: a body that broke off, and a conditional write that met another."""
-    from botocore.exceptions import ClientError, IncompleteReadError, ResponseStreamingError
-
-    from lakehouse.lake.s3_client import error_code
-
     attempt = 1
     while True:
         try:

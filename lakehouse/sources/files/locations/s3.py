@@ -1,12 +1,9 @@
 """A bucket on S3 or a compatible server."""
 
-import io
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import cached_property
-from itertools import count
 from typing import IO, Any
 
 from botocore.exceptions import ClientError
@@ -14,13 +11,9 @@ from botocore.exceptions import ClientError
 from lakehouse.config.project import Source
 from lakehouse.config.sources.files import FilesSource
 from lakehouse.errors import DataError
-from lakehouse.lake.quick_s3 import QuickS3, Settings, Unanswered, settings_of, split_s3_url
-from lakehouse.lake.s3_client import current_keys, error_code, s3_client, s3_errors
+from lakehouse.lake.s3_client import error_code, s3_client, s3_errors, split_s3_url
 from lakehouse.sources.files.locations.location import Entry, Location, changed_meanwhile, scratch_file
 from lakehouse.sources.files.locations.tree import make_stamp
-
-_SMALL_BYTES = 2**20
-_FEW_OBJECTS = 32
 
 
 class Bucket(Location):
@@ -30,8 +23,6 @@ class Bucket(Location):
     def __init__(self, source: Source[FilesSource], url: str) -> None:
         super().__init__(source, url)
         self._bucket, self._prefix = split_s3_url(url)
-        self._small_objects = count()
-        self._quick = QuickS3(self._bucket, self._quick_settings)
 
     @cached_property
     def client(self) -> Any:
@@ -51,18 +42,6 @@ class Bucket(Location):
                         yield Entry(name, make_stamp(size, found["ETag"]), size, modified)
 
     def open(self, entry: Entry) -> IO[bytes]:
-        if (entry.size or 0) <= _SMALL_BYTES and next(self._small_objects) >= _FEW_OBJECTS:
-            with suppress(Unanswered):
-                if found := self._quick.get(self._prefix + entry.path, entry.stamp.split()[-1]):
-                    return io.BytesIO(found.data)
-        return self._stream(entry)
-
-    def _quick_settings(self) -> Settings:
-        known = self.client.meta
-        region = known.region_name.replace("aws-global", "us-east-1")
-        return settings_of(known.endpoint_url, region, *current_keys(self.config))
-
-    def _stream(self, entry: Entry) -> IO[bytes]:
         file = scratch_file()
         with s3_errors(f"{self.source.name} ({entry.name})"):
             try:
