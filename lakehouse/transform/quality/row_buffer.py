@@ -9,7 +9,7 @@ from typing import IO
 import pyarrow as pa
 
 PIECE_BYTES = 16 * 2**20
-PIECE_ROWS = 2**18
+PIECE_ROWS = 2**19  # Great Expectations takes 7 ms for a piece, however small.
 PLACEHOLDER = ""
 """A column of nulls, by which rows can be counted though a check reads none of their columns."""
 SOURCE_ROW = "#source_row"
