@@ -1,4 +1,4 @@
-"""Runs each case once, beside its plain input, and prints their rates."""
+"""Runs each case once on a small and on a large input, beside its plain input, and prints their rates."""
 
 import os
 import platform
@@ -25,7 +25,14 @@ _BESIDE_ANOTHER = ("Other version's s", "Its CPU s", "Speed-up", "In CPU")
 @click.option(
     "--case", "names", multiple=True, type=click.Choice(list(CASES)), help="Only these; repeatable."
 )
-@click.option("--scale", type=click.FloatRange(0, min_open=True), default=1.0, help="Of rows, files or days.")
+@click.option(
+    "--scale",
+    "scales",
+    multiple=True,
+    type=click.FloatRange(0, min_open=True),
+    default=(0.005, 1),
+    help="Of rows, files or days; repeatable.",
+)
 @click.option("--lake", type=click.Choice(["folder", "minio"]), default="folder")
 @click.option(
     "--keep",
@@ -34,11 +41,24 @@ _BESIDE_ANOTHER = ("Other version's s", "Its CPU s", "Speed-up", "In CPU")
     help="Leave each project in this new folder twice, as loaded and as NAME.empty, with its commands.txt.",
 )
 @click.option("--against", metavar="VERSION", help="Also run each case with this commit, or this checkout.")
-def main(names: tuple[str, ...], scale: float, lake: str, keep: Path | None, against: str | None) -> None:
+def main(
+    names: tuple[str, ...], scales: tuple[float, ...], lake: str, keep: Path | None, against: str | None
+) -> None:
     """Time whole `lakehouse` processes on unusual inputs, and on plain ones of their kind."""
     if keep and keep.exists() and any(keep.iterdir()):
         raise click.UsageError(f"--keep needs a new folder, and {keep} is not empty.")
+    if keep and len(scales) > 1:
+        raise click.UsageError("--keep needs one --scale.")
     isolate_environment()
+    if failures := [each for scale in scales for each in _run(names, scale, lake, keep, against)]:
+        raise click.ClickException("\n".join(failures))
+    click.echo("Every case left the expected rows.")
+
+
+def _run(
+    names: tuple[str, ...], scale: float, lake: str, keep: Path | None, against: str | None
+) -> list[str]:
+    """Returns the failures."""
     figures = (*_FIGURES, *(_BESIDE_ANOTHER if against else ()))
     table = Table("Case", *(Column(name, justify="right") for name in figures), box=box.MARKDOWN)
     failures = []
@@ -50,21 +70,21 @@ def main(names: tuple[str, ...], scale: float, lake: str, keep: Path | None, aga
             try:
                 cells = _compare(CASES[name], bench) + (_beside(CASES[name], bench, code) if code else [])
             except BenchmarkError as error:
-                failures.append(f"{name}: {error}")
+                failures.append(f"{name} at scale {scale:g}: {error}")
                 continue
             click.echo(f"{name} took {cells[0]} s", err=True)
             table.add_row(name, *cells)
 
         Console(width=200).print(table)
         click.echo("Time is for the same amount, as a multiple of the plain input's. Both include start-up.")
-        click.echo(f"One run; {lake} lake; {os.cpu_count()} cores; Python {platform.python_version()}.")
+        click.echo(
+            f"Scale {scale:g}; {lake} lake; {os.cpu_count()} cores; Python {platform.python_version()}."
+        )
         if keep and bench.has_servers:
             click.echo("The projects' servers run until Ctrl-C.", err=True)
             with suppress(KeyboardInterrupt):
                 signal.pause()
-    if failures:
-        raise click.ClickException("\n".join(failures))
-    click.echo("Every case left the expected rows.")
+    return failures
 
 
 def _compare(case: Case, bench: Bench) -> list[str]:
