@@ -126,7 +126,7 @@ def _print_padded(cells: Sequence[Sequence[str]], is_number: Sequence[bool]) -> 
         "   ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True))
         for row in cells
     )
-    sys.stdout.write("\n".join([header, "─" * len(header), *lines, ""]))
+    click.echo("\n".join([header, "─" * len(header), *lines]))
 
 
 def _print_fitted(cells: Sequence[Sequence[str]], is_number: Sequence[bool]) -> None:

@@ -42,6 +42,7 @@ def test_models_are_built_anew_and_those_that_cannot_be_are_named(people):
     assert found == {"first": [(BOB,)], "second": [(BOB,)], "kept": [(ANN,), (BOB,)]}
 
 
+@pytest.mark.slow
 def test_a_model_that_could_not_be_built_anew_is_by_the_next_run(people):
     fill(people, first=("{{ source('crm', 'people') }}", ""))
     people.run("--date", D1)

@@ -29,6 +29,7 @@ def documented_launch(source):
     return json.loads(request.replace("shop", source), strict=False)
 
 
+@pytest.mark.slow
 def test_a_file_put_into_minio_reaches_the_mart_across_a_crash(billing, s3, postgres_url):
     storage = {"endpoint": s3.endpoint}
     billing.settings(lake={"url": f"{s3.url}/lake", **storage})

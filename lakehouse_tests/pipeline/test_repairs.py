@@ -340,7 +340,7 @@ def test_rows_without_a_checksum_and_purged_ones_are_fetched_only_once(postgres,
     assert project.run().count("repaired 1 row changed") == len(tables)
     project.run()  # The repair of `appended` has rewritten a file.
     fetched.clear()
-    project.run()
+    project.cli("sweep")  # A run would see that nothing has changed, and not compare at all.
     assert fetched == [0, 0, 0]
 
     apply(postgres, tables, f"insert into {{}} values (102, 'c102', 'new', '{D1} 10:42:01')")

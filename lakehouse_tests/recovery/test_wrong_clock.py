@@ -59,7 +59,8 @@ def test_a_day_that_a_wrong_clock_ran_early_is_read_when_it_comes(site, monkeypa
 def test_today_is_captured_again_after_a_run_with_the_clock_behind(site, monkeypatch):
     moments = [(f"{D3} 09:00", None), (f"{D3} 10:00", f"{D1} 10:00"), (f"{D3} 11:00", None)]
     play(site.use("whole"), monkeypatch, *moments)
-    assert site.tables() == {"whole": [(0, "v3", D3), (1, "new", D3), (2, "new", D3), (3, "new", D3)]}
+    # An unchanged row keeps the first day that had it.
+    assert site.tables() == {"whole": [(0, "v3", D3), (1, "new", D1), (2, "new", D1), (3, "new", D3)]}
 
 
 def test_a_run_for_one_day_repairs_the_others_and_says_so(site, monkeypatch):
