@@ -1,6 +1,7 @@
 """Connects to MongoDB, and turns the driver's errors into ours."""
 
 import atexit
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -21,6 +22,9 @@ from lakehouse.errors import LakehouseError, SetupError, TransientError
 Document = dict[str, Any]
 
 LOST_SNAPSHOT_CODES = (239, 246)  # SnapshotTooOld, SnapshotUnavailable
+# Its background thread would print a traceback for a cursor that it cannot close, though nothing is lost.
+logging.getLogger("pymongo").addHandler(logging.NullHandler())
+
 _DEFAULTS = {"serverSelectionTimeoutMS": 15_000, "appName": "lakehouse"}
 _RETRYABLE_CODES = {
     *(43, 50, 136, 175, 237, 262, 11601),  # A cursor timed out, was killed or was overtaken.
@@ -72,8 +76,10 @@ def connect(url: str) -> MongoClient[Document]:
 def _error_class(error: Exception) -> type[LakehouseError]:
     # For `mongodb+srv`, the driver reports every DNS failure as a fault of configuration.
     is_dns_down = isinstance(error.__cause__ or error.__context__, Timeout | NoNameservers)
+    # A member that has just restarted does not offer sessions yet.
+    is_starting = isinstance(error, ConfigurationError) and "Sessions are not supported" in str(error)
     is_retryable = isinstance(error, ConnectionFailure) or getattr(error, "code", None) in _RETRYABLE_CODES
-    return TransientError if is_dns_down or is_retryable else SetupError
+    return TransientError if is_dns_down or is_starting or is_retryable else SetupError
 
 
 @contextmanager
