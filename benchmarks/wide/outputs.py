@@ -123,7 +123,7 @@ def audited(load: Job) -> Job:
         entry = {"at": "2026-03-02T00:00Z", "who": "a@b", "action": "read", "table": TABLE, "detail": "sql"}
         return replace(
             plain,
-            commands=[*plain.commands, f"sql 'select count(*) from {SOURCE}.{TABLE}'", "audit"],
+            commands=[*plain.commands, f"sql 'select count(*) from {SOURCE}.{TABLE}'", "audit --format csv"],
             files={f"lake/audit/reads/{number}.json": json.dumps(entry) for number in range(reads)},
             settings={"lake": {}},
             confirm=lambda project: (project / "output.log").read_text().count(TABLE) == reads + 1,
