@@ -20,7 +20,8 @@ def test_the_checksum_is_that_of_the_rows_that_were_loaded(tmp_path, monkeypatch
     def overtaken_once(descriptor, size, position):
         positions.append(position)
         if is_rewritten and positions == [0, 4]:
-            path.write_text("n\n333\n444\n")
+            with path.open("r+") as file:  # Emptied first, it could be caught by its size instead.
+                file.write("n\n333\n444\n")
             os.utime(path, (2, 2))
         return pread(descriptor, size, position)
 
