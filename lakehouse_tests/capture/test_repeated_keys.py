@@ -35,6 +35,22 @@ def test_postgres(empty_shop):
     assert "snapshot" not in run_after(*(ordinary.format(f'"{name}"') for name in TABLES))
 
 
+def test_postgres_with_a_key_that_is_part_of_the_primary_key(empty_shop):
+    shop = empty_shop
+    shop.execute(
+        "create table t (id int, version int, v text, primary key (id, version))",
+        "insert into t values (1, 1, 'a'), (2, 1, 'b'), (3, 1, 'c')",
+    )
+    shop.capture(t={})
+    shop.run()
+    shop.execute("insert into t values (1, 2, 'new')", "delete from t where v = 'a'")
+    assert "new snapshot" in shop.run()
+    assert shop.loaded("t") == [(1, "new"), (2, "b"), (3, "c")]
+    shop.execute("update t set version = 2, v = 'moved' where id = 2", "delete from t where id = 3")
+    assert "snapshot" not in shop.run()
+    assert shop.loaded("t") == [(1, "new"), (2, "moved")]
+
+
 def test_mysql(tmp_path, mysql_url):
     shop = test_mysql_log.Shop(mysql_url, tmp_path)
     with shop.connection:

@@ -125,9 +125,7 @@ class TableFacts:
         return all(each["is_full"] or each["identity"] for each in self.parts)
 
     def may_repeat(self, key: Sequence[str]) -> bool:
-        """Whether its log is by whole rows, and nothing keeps two of them from having this key."""
-        is_unique = any(set(each) <= set(key) for each in self.unique_keys)
-        return not is_unique and any(each["is_full"] for each in self.parts)
+        return not any(set(each) <= set(key) for each in self.unique_keys)
 
     def signature(self, wanted: Container[str]) -> dict[str, Any]:
         """`kept` must stay as it is, and may gain only what is not among the `filled`."""
