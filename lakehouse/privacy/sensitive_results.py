@@ -1,7 +1,7 @@
 """Finds the `sensitive` columns that a query would give without naming them, as `select *` does."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from sqlglot import exp
 
@@ -16,15 +16,17 @@ from lakehouse.transform.schema_registry import SchemaRegistry
 _NUMBERED = re.compile(r"[_:]\d+$")  # DuckDB's name for a repeated column
 
 
-def unnamed_sensitive(project: Project, lake: Lake, query: str, columns: Iterable[str]) -> list[str]:
+def unnamed_sensitive(project: Project, lake: Lake, query: str, columns: Sequence[str]) -> list[str]:
     """Of the result's columns. Refuses a query that could carry one out under another name."""
     if not any(table.config.sensitive for table in project.tables):
         return []
     if (parsed := parse(query)) is None:
         raise UsageError(
-            "The query could not be searched for `sensitive` columns. Put it in a view, and export from that."
+            "The query could not be searched for `sensitive` columns. Put it in a view, and name the "
+            "view's columns."
         )
-    if not (sensitive := _sensitive_columns(project, lake, tables_in(parsed))):
+    sensitive, may_be_renamed = _sensitive_columns(project, lake, tables_in(parsed))
+    if not sensitive:
         return []
     if construct := _takes_columns_blindly(parsed):
         raise UsageError(
@@ -36,21 +38,27 @@ def unnamed_sensitive(project: Project, lake: Lake, query: str, columns: Iterabl
         for column in (each.unalias() for each in select.expressions)
         if isinstance(column, exp.Column) and _is_in_result(select)
     } | {each.alias.lower() for each in parsed.find_all(exp.Alias)}
-    return [name for name in columns if {name.lower(), _NUMBERED.sub("", name.lower())} & (sensitive - named)]
+    spellings = {name: {name.lower(), _NUMBERED.sub("", name.lower())} for name in columns}
+    if may_be_renamed and _stars(parsed) and (unnamed := [x for x in spellings if not spellings[x] & named]):
+        raise UsageError(
+            "The query takes `*` from a model or a view, which may have `sensitive` columns under other "
+            f"names. Name the columns to export, of: {', '.join(unnamed)}."
+        )
+    return [name for name in columns if spellings[name] & (sensitive - named)]
 
 
 def may_give_sensitive(project: Project, lake: Lake, query: str | None, columns: Iterable[str]) -> bool:
-    """Whether a result has such a column, or its query mentions one."""
+    """Whether a result has such a column, or its query mentions one or reads what may hide one."""
     parsed = parse(query) if query else None
     if query and (parsed is None or _takes_columns_blindly(parsed)):
         return True
     mentioned = {each.name.lower() for each in parsed.find_all(exp.Column)} if parsed else set()
-    sensitive = _sensitive_columns(project, lake, tables_in(parsed) if parsed else [])
-    return not sensitive.isdisjoint({*mentioned, *columns})
+    sensitive, may_be_renamed = _sensitive_columns(project, lake, tables_in(parsed) if parsed else [])
+    return bool(query and sensitive and may_be_renamed) or not sensitive.isdisjoint({*mentioned, *columns})
 
 
-def _sensitive_columns(project: Project, lake: Lake, read: Collection[str]) -> set[str]:
-    """A model or a view may be made of any table, so reading one brings in those of them all."""
+def _sensitive_columns(project: Project, lake: Lake, read: Collection[str]) -> tuple[set[str], bool]:
+    """Also whether one of those read is a model or a view, which may have any table's, under any name."""
     known: dict[str, set[str]] = {}
     for table in project.tables:
         registry = SchemaRegistry(table, lake.record(table).tables, Limits())
@@ -58,7 +66,8 @@ def _sensitive_columns(project: Project, lake: Lake, read: Collection[str]) -> s
             hidden = registry.sensitive(flat) if table.config.sensitive else set()
             # The hash covers every column, so a hidden one could be guessed from it.
             known[f"{table.source.name}.{flat.name}"] = hidden | {ROW_HASH} if hidden else hidden
-    return set().union(*(known[name] for name in (read if read and known.keys() >= {*read} else known)))
+    is_derived = not (read and known.keys() >= {*read})
+    return set().union(*(known[name] for name in (known if is_derived else read))), is_derived
 
 
 def _is_in_result(select: exp.Select) -> bool:
@@ -69,11 +78,7 @@ def _is_in_result(select: exp.Select) -> bool:
 def _takes_columns_blindly(query: exp.Expression) -> str | None:
     relations = {each.alias_or_name.lower() for each in query.find_all(exp.Table, exp.Subquery)}
     aliases = {each.alias.lower() for each in query.find_all(exp.Alias)}
-    stars = [
-        each.parent if isinstance(each.parent, exp.Column) else each
-        for each in query.find_all(exp.Star)
-        if not each.find_ancestor(exp.Count, exp.Exists)
-    ]
+    stars = _stars(query)
     if any(
         not each.table and each.name.lower() in relations - aliases for each in query.find_all(exp.Column)
     ):
@@ -91,6 +96,14 @@ def _takes_columns_blindly(query: exp.Expression) -> str | None:
         if not union.args.get("by_name") and _has_star(union.expression, stars):
             return "`*` after UNION"
     return None
+
+
+def _stars(query: exp.Expression) -> list[exp.Expr]:
+    return [
+        each.parent if isinstance(each.parent, exp.Column) else each
+        for each in query.find_all(exp.Star)
+        if not each.find_ancestor(exp.Count, exp.Exists)
+    ]
 
 
 def _has_star(node: exp.Expr | None, stars: Collection[exp.Expr]) -> bool:

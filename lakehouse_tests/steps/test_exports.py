@@ -187,8 +187,6 @@ def test_sensitive_columns_leave_only_when_named(project):
         return unnamed_sensitive(loaded, open_lake(loaded), query, ["id", "amount", "amount_1"])
 
     for query in (
-        "select * from marts.made_by_dbt",
-        "from query_table('T')",
         "select * from T a join T b using (id)",
         "select * from T where id in (select amount from T)",
         "select i.* from T i where exists (select * from T)",
@@ -197,9 +195,14 @@ def test_sensitive_columns_leave_only_when_named(project):
     for query in (
         "with a as (select id, amount from T) select * from a",
         "select count(*), sum(id) as amount from T",
+        "select id, amount, count(*) from marts.made_by_dbt",
+        "with a as (select id, amount from marts.made_by_dbt) select * from a",
     ):
         assert left_out(query) == [], query
     for query in (
+        "select * from marts.made_by_dbt",
+        "from marts.made_by_dbt",
+        "from query_table('T')",
         "select to_json(i) from T i",
         "select invoices from T",
         "select * from T as i (a, b)",
@@ -212,6 +215,19 @@ def test_sensitive_columns_leave_only_when_named(project):
     ):
         with pytest.raises(UsageError, match="`sensitive` columns"):
             left_out(query)
+
+
+def test_a_sensitive_column_that_a_view_has_renamed_does_not_leave_unnamed(project):
+    project.options(sensitive=["amount"])
+    project.day(D1, 4711)
+    project.run("--date", D1)
+    project.cli("sql", "create view billing.renamed as select id, amount as owed from billing.invoices")
+    export(project, "view", "select * from billing.renamed", "view.csv")
+    assert "Name the columns to export, of: id, owed." in project.run("--date", D1, status=1)
+    assert not (project.folder / "view.csv").exists()
+    export(project, "view", "select id from billing.renamed", "view.csv")
+    project.run("--date", D1)
+    assert text(project, "view.csv") == "id\n0\n"
 
 
 def test_bad_exports_say_what_is_wrong(project):
