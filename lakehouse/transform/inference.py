@@ -11,7 +11,7 @@ from lakehouse.core.columns import types
 from lakehouse.core.columns.raw import Reading
 from lakehouse.core.columns.types import MAX_PRECISION, ColumnType, Kind
 from lakehouse.transform import parsing
-from lakehouse.transform.values import DIGITS_IN_DOUBLE, Values, matching
+from lakehouse.transform.values import DIGITS_IN_DOUBLE, Values, can_cast, matching
 
 _NUMBERS = frozenset({Kind.BIGINT, Kind.DOUBLE, Kind.DECIMAL})
 _MOMENT_PATTERNS = {
@@ -108,7 +108,7 @@ def profile_numbers(values: Values) -> Profile:
     if tag == types.DOUBLE or (tag is Reading.UNTYPED and has_exponent.true_count):
         kind = Kind.DOUBLE
     else:
-        kind = Kind.BIGINT if not scale and _fit_in_64_bits(numbers) else Kind.DECIMAL
+        kind = Kind.BIGINT if not scale and can_cast(numbers, pa.int64()) else Kind.DECIMAL
     return Profile(frozenset({kind}), digits, scale, parsing.survives_double(numbers).false_count > 0)
 
 
@@ -120,11 +120,3 @@ def _kinds_matching(text: pa.Array, patterns: dict[Kind, str]) -> tuple[set[Kind
             kinds.add(kind)
             others -= count
     return kinds, others
-
-
-def _fit_in_64_bits(numbers: pa.Array) -> bool:
-    try:
-        numbers.cast(pa.int64())
-    except pa.ArrowInvalid:
-        return False
-    return True

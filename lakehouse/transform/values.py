@@ -113,6 +113,14 @@ def _cast_or_text(array: pa.Array, stated: ColumnType) -> Values:
         return Values(pc.replace_substring_regex(array.cast(pa.string()), r"(\.\d{6})000", r"\1"), stated)
 
 
+def can_cast(array: pa.Array, kind: pa.DataType) -> bool:
+    try:
+        array.cast(kind)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
 def map_values(array: pa.Array, function: Callable[[Any], Any], to: pa.DataType | None = None) -> pa.Array:
     """The slow way, a Python call for each value: for rare values and rare types."""
     return pa.array(

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from lakehouse.core.columns.types import TIMESTAMP, TIMESTAMPTZ
 from lakehouse.errors import DataError
 from lakehouse.transform.locale_formats.convention import Convention
-from lakehouse.transform.values import map_values
+from lakehouse.transform.values import can_cast, map_values
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {
@@ -44,11 +44,7 @@ _IN_EITHER_CENTURY = re.compile(r"(?<!\d)([45]\d|6[0-8])$")  # Such a year is as
 
 def are_plain(text: pa.Array) -> bool:
     is_zoned = any(re.search(r":.*[Z+-]", value or "") for value in text.drop_null()[:1].to_pylist())
-    try:
-        text.cast((TIMESTAMPTZ if is_zoned else TIMESTAMP).arrow())
-    except pa.ArrowInvalid:
-        return False
-    return True
+    return can_cast(text, (TIMESTAMPTZ if is_zoned else TIMESTAMP).arrow())
 
 
 def are_all_dates(text: pa.Array, order: Convention) -> bool:

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from lakehouse.errors import DataError
 from lakehouse.transform.locale_formats.convention import Convention
-from lakehouse.transform.values import map_values, text_bytes
+from lakehouse.transform.values import can_cast, map_values, text_bytes
 
 _SPACERS = " \u00a0\u202f\u2009'\u2019"
 _FULL_WIDTH = "\uff08-\uff19"
@@ -33,7 +33,7 @@ def are_plain(text: pa.Array, decimal: Convention) -> bool:
     written = text_bytes(text).to_pybytes()
     octets = np.frombuffer(written, np.uint8)
     has_others = written and (octets.min() < ord("-") or octets.max() > ord("9") or b"/" in written)
-    if has_others and (written.translate(None, b"0123456789.eE+-") or not _are_doubles(text)):
+    if has_others and (written.translate(None, b"0123456789.eE+-") or not can_cast(text, pa.float64())):
         return False
     if pc.min(pc.binary_length(text)).as_py() == 0 or (
         b"-" in written and pc.ends_with(text, "-").true_count
@@ -41,14 +41,6 @@ def are_plain(text: pa.Array, decimal: Convention) -> bool:
         return False
     if b"." in written and "." not in decimal.learned:
         decimal.choose(_proved(_readings(text[:_SAMPLE_ROWS])), None)
-    return True
-
-
-def _are_doubles(text: pa.Array) -> bool:
-    try:
-        text.cast(pa.float64())
-    except pa.ArrowInvalid:
-        return False
     return True
 
 
