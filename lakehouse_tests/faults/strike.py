@@ -106,11 +106,15 @@ class Strike:
         server.service.revive()
 
     def _full_disk(self, command: Command) -> None:
-        disk = self._site.disks[self._fault.part]
-        disk.fill(self._fault.spare_bytes)
+        # Rows that go from a database straight to a bucket never touch the project's disk.
+        parts = ("source", "lake") if self._fault.part == "source" else (self._fault.part,)
+        disks = {self._site.disks[part] for part in parts}
+        for disk in disks:
+            disk.fill(self._fault.spare_bytes)
         self._released.set()
         self._wait_for_steps(command, 10**6)
-        disk.free()
+        for disk in disks:
+            disk.free()
         for server in self._site.servers.values():
             server.service.revive()  # Postgres stops if it cannot write its log.
 
