@@ -58,7 +58,7 @@ class Site:
         self.servers: dict[Part, Server] = {}
         self._stack = stack
         own_disk = self._new_disk()
-        # Nothing is written to the source, so the disk that matters while it is read is the project's.
+        # The source, and any part without a server, get the project's disk.
         self.disks: dict[Part, Disk] = dict.fromkeys(_WATCHES, own_disk)
         self.folder = own_disk.folder / "project"
         self._saved = self._new_disk().folder
