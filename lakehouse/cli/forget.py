@@ -38,6 +38,7 @@ def forget(
     from lakehouse.cli.progress import new_report
     from lakehouse.destinations.sql.warehouse import open_warehouse
     from lakehouse.lake.lake import open_lake
+    from lakehouse.lake.races import despite_races
     from lakehouse.orchestration.dbt.erasure import rebuild_marked
     from lakehouse.orchestration.dbt.project import find_dbt_project
     from lakehouse.pipeline.outcomes import Failed
@@ -45,7 +46,7 @@ def forget(
 
     lake = open_lake(project)
     warehouse = open_warehouse(project, lake)
-    forgetting = Forgetting(table, where, lake, is_trial=not yes)
+    forgetting = despite_races(lambda: Forgetting(table, where, lake, is_trial=not yes))
     if forgetting.erasure.findings or output_format != "table":
         _show(forgetting.erasure, output_format)
     if not forgetting.has_work:

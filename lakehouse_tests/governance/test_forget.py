@@ -8,8 +8,9 @@ import pytest
 
 from lakehouse.destinations.sql.warehouse import Warehouse
 from lakehouse.pipeline.clean.recleaning import Recleaning
+from lakehouse.privacy import erasing
 from lakehouse.privacy.key import VARIABLE
-from lakehouse.privacy.rewriting import Revision
+from lakehouse.privacy.rewriting import Revision, stored_rows
 from lakehouse_tests.governance.people import ANN, BOB
 from lakehouse_tests.project import D1, D2, D3
 
@@ -86,6 +87,20 @@ def test_running_it_again_finishes_it_after_a_crash(people, monkeypatch, owner, 
     assert "has finished an erasure" in people.sync()
     assert_only_ann_is_gone(people)
     assert "erasure" not in people.sync()
+
+
+def test_a_day_that_a_run_replaces_during_the_search_is_searched_again(people, monkeypatch):
+    fill(people)
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(erasing, "stored_rows", stored_rows)
+        people.documents(D3, {"id": "eve", "at": D3}, {"id": ANN_ID, "email": "planted-newer", "at": D3})
+        people.sync()
+        return stored_rows(*arguments)
+
+    monkeypatch.setattr(erasing, "stored_rows", overtaken)
+    people.forget(f"email={ANN}")
+    assert_only_ann_is_gone(people)
 
 
 def test_what_a_crashed_run_left_goes_too(people):
