@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from lakehouse.core.columns.raw import BOOKKEEPING
 from lakehouse.errors import DataError
-from lakehouse.sources.files.formats import records, unpacking
+from lakehouse.sources.files.formats import delimited, records, unpacking
 from lakehouse_tests.sources.files.parsed import Parsed
 
 CLEAN = 'id,name,amount\n1,"Acme, Inc",12.5\n2,Bo,3\n3,Cy,4\n'
@@ -201,3 +201,21 @@ def test_spaces_after_delimiters_stay_in_quoted_values_at_a_blocks_edge(small_bl
     lines = ["id, item, address", *(f'{number}, {item}, "{address}"' for number, item, address in rows)]
     parsed = Parsed(line_end.join(lines), delimiter=",")
     assert (parsed.values, parsed.unreadable) == (rows, {})
+
+
+@settings(max_examples=200)
+@given(
+    st.lists(
+        st.tuples(
+            st.lists(st.text(" a1é\ufeff\x0b\x85\u2028\\", max_size=3), min_size=2, max_size=4),
+            st.sampled_from(["\n", "\r\n", "\r"]),
+        ),
+        max_size=4,
+    )
+)
+def test_a_small_file_gives_what_arrow_s_parser_gives(rows):
+    content = "a,b,c\n" + "".join(",".join(cells) + end for cells, end in rows)
+    stated = {"header_line": 1, "delimiter": ","}
+    with mock.patch.object(delimited, "_SMALL_BYTES", 0):
+        by_arrow = Parsed(content, **stated).everything
+    assert Parsed(content, **stated).everything == by_arrow

@@ -1,5 +1,6 @@
 """CSV and its relatives. Every value stays text."""
 
+import codecs
 import csv
 import re
 from collections.abc import Iterator, Sequence
@@ -25,6 +26,7 @@ from lakehouse.sources.files.formats.layout import find_layout, table_rows
 from lakehouse.sources.files.formats.records import Block, Quoting, blocks
 
 _SAMPLE_BYTES = 2**17  # The longest value that Python's csv module takes.
+_SMALL_BYTES = 2**13
 _MARKUP = re.compile(rb"(?i)\s*<(!doctype|html|head|body|table|\?xml)[\s>]")
 _EXCEL_HINT = re.compile(rb'"?sep=([\t -~])"?[\r\n]')
 
@@ -132,21 +134,35 @@ def _read(block: Block, schema: pa.Schema, delimiter: str, has_quotes: bool) -> 
             unreadable.append(UnreadableLine(int(block.lines[row.number - 1]), reason, row.text.encode()))
         return "skip"
 
-    names, as_text = _as_text(len(schema))
-    table = arrow_csv.read_csv(
-        pa.BufferReader(block.data),
-        arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block.data) + 1),
-        arrow_csv.ParseOptions(
-            delimiter=delimiter,
-            quote_char=has_quotes and '"',
-            ignore_empty_lines=False,
-            invalid_row_handler=set_aside,
-        ),
-        as_text,
-    )
-    columns = [each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in table.columns]
+    def parse() -> list[pa.Array]:
+        names, as_text = _as_text(len(schema))
+        table = arrow_csv.read_csv(
+            pa.BufferReader(block.data),
+            arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block.data) + 1),
+            arrow_csv.ParseOptions(
+                delimiter=delimiter,
+                quote_char=has_quotes and '"',
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
+            ),
+            as_text,
+        )
+        return [each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in table.columns]
+
+    columns = _split(block.data, len(schema), delimiter) or parse()
     lines = pa.array(np.delete(block.lines, ragged) if ragged else block.lines)
     batch = pa.record_batch([*columns, lines], schema=schema.append(LINE_FIELD))
     if all(column.null_count for column in columns):
         batch = batch.filter(reduce(pc.or_, (column.is_valid() for column in columns)))
     return with_unreadable(batch, unreadable)
+
+
+def _split(data: bytes, width: int, delimiter: str) -> list[pa.Array] | None:
+    """A few whole rows without quotes, as columns. Starting Arrow's parser would take longer."""
+    if len(data) > _SMALL_BYTES or b'"' in data or data.startswith(codecs.BOM_UTF8):
+        return None
+    rows = [line.decode().split(delimiter) for line in data.splitlines()]
+    if set(map(len, rows)) != {width}:
+        return None
+    cells = pa.array([cell or None for column in zip(*rows, strict=True) for cell in column], pa.string())
+    return [cells.slice(at * len(rows), len(rows)) for at in range(width)]

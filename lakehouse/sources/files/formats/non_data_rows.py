@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache, cached_property, reduce
+from functools import cache, cached_property, partial, reduce
 from itertools import takewhile
 
 import numpy as np
@@ -55,8 +55,6 @@ class NonDataRows:
         """`read` gives the rows below the header once more, for when their sums must decide."""
         self._header, self._sample, self._width, self._read = header, sample, width, read
         self._options, self._remark = content.options, content.remark
-        self._holds_figures = cache(lambda index: holds_figures(self._data, index))
-        self._is_always_filled = cache(lambda index: all(row.cell(index) for row in self._data))
         self._has_units = self._options.skip_rows is None and _starts_with_units(sample)
         self._has_subtotals = False
 
@@ -71,6 +69,14 @@ class NonDataRows:
             and not (row.repeats(self._header) or _WITH_TOTAL.search(row.filled[0]))
         ]
         return rows[:-1] or rows
+
+    @cached_property
+    def _holds_figures(self) -> Callable[[int], bool]:
+        return cache(partial(holds_figures, self._data))
+
+    @cached_property
+    def _is_always_filled(self) -> Callable[[int], bool]:
+        return cache(lambda index: all(row.cell(index) for row in self._data))
 
     def in_batch(self, batch: pa.RecordBatch) -> Reasons:
         reasons = {self._sample[0].line: _UNITS} if self._has_units else {}
