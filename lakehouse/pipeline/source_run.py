@@ -246,9 +246,11 @@ class SourceRun:
         yield from held_back(set().union(*held.values()), list(held))
         if self._tables_read:
             yield from new_table_warnings(self._reader, self._lake)
+        with self._reader.snapshot():  # Or each table would begin a transaction.
+            read = [table for table in self._layers if table in self._tables_read]
+            from_source = {table: self._reader.warnings(table) for table in read}
         for (table, _), extractor in self._extractors.items():
-            from_source = self._reader.warnings(table) if table in self._tables_read else []
-            for message in [*from_source, *extractor.warnings()]:
+            for message in [*from_source.pop(table, ()), *extractor.warnings()]:
                 yield Warned(str(table), redact(message))
 
 

@@ -108,21 +108,16 @@ class Postgres(Database):
             self.run(f"select from {table} limit 0")
 
     def _start_snapshot(self, exported: str = "") -> None:
-        self.run("begin isolation level repeatable read, read only")
+        begin = "begin isolation level repeatable read, read only;"
         if exported:
-            self.run(f"set transaction snapshot '{exported}'")
+            begin += f" set transaction snapshot '{exported}';"
         # With this zone, a query's comparisons of zoneless times agree with the project's days.
         settings = {"timezone": self.zone.key, "datestyle": "ISO", "intervalstyle": "iso_8601"}
         settings |= {"extra_float_digits": "1", "bytea_output": "hex"}
         # Both would shuffle a large read. Parallel workers still help where few rows match.
         settings |= {"synchronize_seqscans": "off", "parallel_tuple_cost": "1"}
-        self._set({name: sql.quote(value) for name, value in settings.items()})
+        self.run(f"{begin} {_setting({name: sql.quote(value) for name, value in settings.items()})}")
         self._secured = None
-
-    def _set(self, settings: dict[str, str]) -> None:
-        """Until the snapshot ends. The values are SQL."""
-        calls = (f"set_config('{name}', {value}, true)" for name, value in settings.items())
-        self.run(f"select {', '.join(calls)}")
 
     def end(self) -> None:
         if self._in_transaction:
@@ -160,7 +155,7 @@ class Postgres(Database):
         is_on = str(accepted)
         if not (accepted or relation.query):
             is_on = _SHOWS_ALL_ROWS.format(table=sql.quote(relation.quoted(_DIALECT)))
-        self._set({"row_security": f"case when ({is_on}) then 'on' else 'off' end"})
+        self.run(_setting({"row_security": f"case when ({is_on}) then 'on' else 'off' end"}))
         self._secured = (relation, accepted)
 
     def own_rows(
@@ -281,6 +276,11 @@ class Postgres(Database):
 def _bulk_database(conninfo: str) -> AdbcDatabase:
     """It holds no connection. Opening it reads all the server's types, of which we use only built-in ones."""
     return adbc_driver_postgresql.connect(conninfo)
+
+
+def _setting(settings: dict[str, str]) -> str:
+    """A statement that sets them until the snapshot ends. The values are SQL."""
+    return "select " + ", ".join(f"set_config('{name}', {value}, true)" for name, value in settings.items())
 
 
 def _sql(query: sa.Select[Any]) -> str:

@@ -102,8 +102,7 @@ class SqlReader(WindowReader):
             yield from plan.batches(database, self.source.window(self.source.project.today()), plan.own_rows)
 
     def checksums(self, table: Table[SqlTable]) -> SqlChecksums | None:
-        with self.reading(table) as (_, plan):
-            return plan.checksums
+        return self._plan_of(table).checksums
 
     def latest_cursor(self, table: Table[SqlTable], window: Window, now: datetime) -> date | None:
         asked = {match["name"] for match in QUERY_PARAMETER.finditer(table.config.query or "")}
@@ -122,8 +121,7 @@ class SqlReader(WindowReader):
     def cursor_numbers(self, table: Table[SqlTable]) -> Literal["rising", "epoch"] | None:
         if not self.is_cut_by_cursor(table):
             return None
-        with self.reading(table) as (_, plan):
-            cursor = plan.cursor
+        cursor = self._plan_of(table).cursor
         if cursor is None or not _holds_numbers(cursor):
             return None
         if table.config.cursor_type or _ID.search(fold(cursor.name)):
@@ -174,8 +172,7 @@ class SqlReader(WindowReader):
             is_array = column.base_type.endswith("[]") and not column.as_text
             return "" if column.tag in (None, Reading.STRING) else f"{column.tag}{'[]' * is_array}"
 
-        with self.reading(table) as (_, plan):
-            return {column.name: stated(column) for column in plan.columns}
+        return {column.name: stated(column) for column in self._plan_of(table).columns}
 
     def table_names(self) -> dict[str, str]:
         if (database := self._database) is None:
@@ -249,6 +246,13 @@ class SqlReader(WindowReader):
             yield database, plan
         if not self._in_snapshot:
             self._end_transaction()
+
+    def _plan_of(self, table: Table[SqlTable]) -> Plan:
+        """Asks the database nothing that it has answered."""
+        if known := self._plans.get(table.name):
+            return known
+        with self.reading(table) as (_, plan):
+            return plan
 
     def _end_transaction(self) -> None:
         if self._database:
