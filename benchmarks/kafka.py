@@ -35,7 +35,9 @@ consumer.close()
 
 def fill(cluster: kafka.Cluster, count: int, partitions: int) -> None:
     cluster.create("orders", partitions)
-    chance, producer = random.Random(1), cluster.producer(**{"queue.buffering.max.messages": count})
+    # The mock sends one batch of a partition for each fetch, so their size must not depend on timing.
+    batching = {"queue.buffering.max.messages": count, "batch.num.messages": 1000, "linger.ms": 60_000}
+    chance, producer = random.Random(1), cluster.producer(**batching)
     for number in range(count):
         row = {
             "id": number,
