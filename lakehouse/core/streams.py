@@ -42,8 +42,16 @@ def prefetch(items: Iterable[Item]) -> Generator[Item, None, None]:
     _idle_threads.append(thread)
 
 
-def map_ahead(work: Callable[[Item], Result], items: Iterable[Item], width: int) -> Iterator[Result]:
-    """Works on `width` items at a time, on threads. Results come in order, and few are held at once."""
+def map_ahead(
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    width: int,
+    is_large: Callable[[Item], bool] = lambda _: False,
+) -> Iterator[Result]:
+    """Works on `width` items at a time, on threads. Results come in order, and few are held at once.
+
+    Nothing more is begun after a large item until those before it have been taken.
+    """
     if width == 1:
         yield from map(work, items)
         return
@@ -51,7 +59,7 @@ def map_ahead(work: Callable[[Item], Result], items: Iterable[Item], width: int)
         ahead: deque[Future[Result]] = deque()
         for item in items:
             ahead.append(threads.submit(work, item))
-            if len(ahead) > width:
+            while len(ahead) > (1 if is_large(item) else width):
                 yield ahead.popleft().result()
         yield from (future.result() for future in ahead)
 

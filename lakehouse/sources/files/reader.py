@@ -3,7 +3,7 @@
 import hashlib
 import io
 import os
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -20,7 +20,7 @@ from lakehouse.config.project import Source, Table
 from lakehouse.config.sources.files import FilesSource, FilesTable
 from lakehouse.config.table import Capture
 from lakehouse.config.waiting import WaitFor
-from lakehouse.core.streams import BATCH_BYTES
+from lakehouse.core.streams import BATCH_BYTES, map_ahead
 from lakehouse.errors import DataError, SetupError, TransientError
 from lakehouse.sources.files.formats.parsing import parse_file
 from lakehouse.sources.files.hive import with_partition_columns
@@ -171,7 +171,8 @@ class FilesReader(WindowReader):
 
     def download(self, entries: Iterable[Entry]) -> Generator[Download, None, None]:
         """In order, with small files fetched ahead. Each is closed when the next is asked for."""
-        for download in self._fetch_ahead(entries):
+        width = self.location.parallel_downloads
+        for download in map_ahead(self._fetch, entries, width, lambda each: (each.size or 0) > BATCH_BYTES):
             with download.file:
                 yield download
 
@@ -208,16 +209,3 @@ class FilesReader(WindowReader):
 
     def _fetch(self, entry: Entry) -> Download:
         return Download.of(entry, self.location.open(entry))
-
-    def _fetch_ahead(self, entries: Iterable[Entry]) -> Iterator[Download]:
-        if (width := self.location.parallel_downloads) == 1:
-            yield from map(self._fetch, entries)
-            return
-        with ThreadPoolExecutor(width, thread_name_prefix="download") as threads:
-            ahead: deque[Future[Download]] = deque()
-            for entry in entries:
-                ahead.append(threads.submit(self._fetch, entry))
-                room = width if (entry.size or 0) <= BATCH_BYTES else 1
-                while len(ahead) > room:
-                    yield ahead.popleft().result()
-            yield from (future.result() for future in ahead)
