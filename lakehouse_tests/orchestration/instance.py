@@ -1,4 +1,4 @@
-"""Reads what a project's Dagster instance shows of `billing.invoices`."""
+"""Runs a project's assets, and reads what its Dagster instance shows of `billing.invoices`."""
 
 import dagster as dg
 
@@ -6,6 +6,19 @@ from lakehouse.orchestration.build import build_definitions
 from lakehouse.orchestration.in_process import open_instance
 
 RAW, CLEAN, LOADED = (dg.AssetKey([layer, "billing", "invoices"]) for layer in ("raw", "clean", "warehouse"))
+
+
+def materialize(project, *days, selection=None, checks=None):
+    """As from the UI."""
+    tags = {
+        f"dagster/asset_partition_range_{end}": day for end, day in zip(("start", "end"), days, strict=False)
+    }
+    scope = {"partition_key": days[0]} if len(days) == 1 else {"tags": tags}
+    job = build_definitions(project.load()).resolve_implicit_global_asset_job_def()
+    if selection or checks:
+        job = job.get_subset(asset_selection=set(selection or ()), asset_check_selection=checks)
+    with open_instance(project.load()) as instance:
+        return job.execute_in_process(instance=instance, raise_on_error=False, **scope)
 
 
 def mirror_tick(project):

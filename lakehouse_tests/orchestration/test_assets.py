@@ -11,7 +11,6 @@ from lakehouse.errors import SetupError, TransientError
 from lakehouse.lake.lake import open_lake
 from lakehouse.orchestration import source_assets
 from lakehouse.orchestration.build import build_definitions
-from lakehouse.orchestration.in_process import open_instance
 from lakehouse.pipeline.source_run import SourceRun
 from lakehouse_tests.clock import set_time
 from lakehouse_tests.orchestration.instance import (
@@ -21,22 +20,10 @@ from lakehouse_tests.orchestration.instance import (
     check_results,
     day_status,
     materializations,
+    materialize,
     mirror_tick,
 )
 from lakehouse_tests.project import D1, D2, D3
-
-
-def materialize(project, *days, selection=None, checks=None):
-    """As from the UI."""
-    tags = {
-        f"dagster/asset_partition_range_{end}": day for end, day in zip(("start", "end"), days, strict=False)
-    }
-    scope = {"partition_key": days[0]} if len(days) == 1 else {"tags": tags}
-    job = build_definitions(project.load()).resolve_implicit_global_asset_job_def()
-    if selection or checks:
-        job = job.get_subset(asset_selection=set(selection or ()), asset_check_selection=checks)
-    with open_instance(project.load()) as instance:
-        return job.execute_in_process(instance=instance, raise_on_error=False, **scope)
 
 
 def from_the_command(project, *days):

@@ -8,6 +8,7 @@ import pytest
 from lakehouse.config import days
 from lakehouse.core import http
 from lakehouse_tests.docs.manual import DOCS, blocks
+from lakehouse_tests.orchestration.instance import materialize
 from lakehouse_tests.project import D1, D2, D3, ProjectFolder
 from lakehouse_tests.sources.api.conftest import Api, serving
 
@@ -90,6 +91,20 @@ def test_the_manuals_example_loads(site, monkeypatch):
     assert site.project.sql("SELECT code, per_euro::double FROM prices.rates") == [("USD", 1.09)]
     assert len(site.calls) == len(site.pages) + 1
     site.project.cli("verify", "--source")
+
+
+def test_a_run_from_dagster_follows_the_site_and_keeps_the_rows_when_a_selector_breaks(site, today):
+    site.source({"products": PRODUCTS})
+    site.list([1, 2], [3])
+    assert materialize(site.project, D1).success
+    today(D2)
+    site.list([1], [4])
+    assert materialize(site.project, D2).success
+    assert site.project.sql(PRICES) == [(1, 10), (4, 40)]
+    today(D3)
+    site.list([1], [5], price="em")
+    assert not materialize(site.project, D3).success
+    assert site.project.sql(PRICES) == [(1, 10), (4, 40)]
 
 
 def test_digits_that_a_page_sets_apart_do_not_join_a_number(site):
