@@ -55,10 +55,13 @@ def trino(catalog_url, bucket):
             return [programs / "java", *options, "io.trino.server.TrinoServer"]
 
         write("etc/catalog/lake.properties", catalog)
+        write("etc/catalog/tpch.properties", {"connector.name": "tpch"})
         (folder / "plugin").mkdir()
-        (folder / "plugin" / "iceberg").symlink_to(home / "plugin" / "iceberg")
+        for plugin in ("iceberg", "tpch"):
+            (folder / "plugin" / plugin).symlink_to(home / "plugin" / plugin)
         options = {
-            "probe": partial(_query, sql="SHOW SCHEMAS"),
+            # Trino answers `SHOW` before it has a worker. A query on generated rows needs one.
+            "probe": partial(_query, sql="SELECT count(*) FROM tpch.tiny.nation"),
             "environment": {"AWS_EC2_METADATA_DISABLED": "true"},
         }
         with process.serving(command, folder, **options) as port:
