@@ -7,6 +7,7 @@ widened, the earlier clean days are written again from raw.
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from datetime import date
+from threading import Lock
 from typing import Any
 
 from lakehouse.config.project import Project, Step, Table
@@ -18,6 +19,8 @@ from lakehouse.lake.lake import Lake, open_lake
 from lakehouse.lake.stored import StoredTable, stored_output, stored_tables
 from lakehouse.pipeline.clean.day_cleaning import DayCleaning
 from lakehouse.pipeline.outcomes import Warned
+
+_ONE_STEP_AT_A_TIME = Lock()  # Steps run in threads, and two may widen the same table.
 
 
 def update_catalog(
@@ -49,6 +52,17 @@ def catalog_warnings(
                 yield from (Warned(outcome.table, note) for note in outcome.notes)
     except (LakehouseError, OSError) as error:
         yield Warned("catalog", redact(f"not up to date until the next run or `lakehouse catalog`: {error}"))
+
+
+def register_inputs(step: Step, load_id: str) -> None:
+    """Raises unless the catalog has every day of the tables that the step depends on."""
+    inputs: list[Table[Any] | Step] = [
+        *step.tables,
+        *(each for each in step.parents if each.config.publishes),
+    ]
+    if step.project.settings.catalog and inputs:
+        with _ONE_STEP_AT_A_TIME:
+            list(update_catalog(step.project, inputs, load_id))
 
 
 def _stored(lake: Lake, subject: Table[Any] | Step, layer: str) -> list[StoredTable]:

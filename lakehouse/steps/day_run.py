@@ -45,11 +45,19 @@ class StepResult:
 class DayRun:
     """Runs one day's steps in threads, and records each attempt in the ledger."""
 
-    def __init__(self, scheduler: Scheduler, day: date, run_id: str, log: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        day: date,
+        run_id: str,
+        log: Callable[[str], None],
+        register_inputs: Callable[[Step], None],
+    ) -> None:
         self._scheduler = scheduler
         self._day = day
         self._run_id = run_id
         self._log = log
+        self._register_inputs = register_inputs
         self._stopping = Event()
 
     def run(self, steps: Collection[Step], *, only_due: bool, edits: bool = False) -> Iterator[StepResult]:
@@ -108,6 +116,9 @@ class DayRun:
             variables = day_variables(step, days.Window(self._day_of_work(step), step.project.zone))
             if not _condition_is_met(step, variables):
                 return StepResult(step, "skipped", "its condition does not hold")
+            if step.config.sql and step.config.spark:
+                # It reads through the catalog, where a missing day would pass for an empty one.
+                self._register_inputs(step)
             if step.config.for_each:
                 result = self._fan_out(step, variables)
             else:

@@ -179,12 +179,48 @@ def test_a_sql_step_runs_on_spark_against_the_catalog(tmp_path, metastore, spark
     assert not [*tmp_path.glob("metastore_db"), *tmp_path.glob("spark-warehouse")]
 
 
+def spark_sql_step(shop, name, sql, depends_on):
+    options = {"master": "local[1]", "conf": SMALL_SPARK}
+    shop.write(f"steps/{name}.sql", sql)
+    shop.write(f"steps/{name}.yaml", f"sql: steps/{name}.sql\ndepends_on: {depends_on}\nspark: {options}\n")
+
+
+def test_a_spark_sql_step_fails_rather_than_read_another_lakes_table(tmp_path_factory, metastore, spark):
+    catalog = {"type": "hive", "url": metastore, "prefix": "taken_"}
+    other, shop = (Shop(tmp_path_factory.mktemp("shop"), catalog=catalog) for _ in range(2))
+    other.day(D1, {"id": 1, "total": 99})
+    other.run("--date", D1)
+    shop.three_days()
+    sql = "create table default.copied using parquet as select total from taken_clean_shop.orders"
+    spark_sql_step(shop, "copy", sql, "shop.orders")
+
+    assert "Set `catalog.prefix`" in " ".join(shop.run("--date", D1, status=1).split())
+    assert not spark.catalog.tableExists("default.copied")
+
+
+def test_a_spark_sql_step_sees_what_its_parent_published_in_the_same_run(tmp_path, metastore, spark):
+    catalog = {"type": "hive", "url": metastore, "prefix": "chain_", "layers": ["derived"]}
+    shop = Shop(tmp_path, catalog=catalog)
+    shop.three_days()
+    shop.run("--from", D1, "--to", D2)
+    shop.write("steps/to_date.py", SCRIPT)
+    options = {"master": "local[1]", "conf": SMALL_SPARK}
+    shop.write("steps/to_date.yaml", f"script: steps/to_date.py\ndepends_on: shop.orders\nspark: {options}")
+    sql = "create table default.seen using parquet as select total from chain_derived_steps.to_date"
+    spark_sql_step(shop, "copy", sql, "to_date")
+    shop.run("--date", D2)
+
+    assert select(spark, "total", "default.seen") == [(35.25,)]
+
+
 def test_the_manuals_spark_sql_step_runs(tmp_path, metastore, spark):
     shop = Shop(tmp_path, catalog={"type": "hive", "url": metastore})
     shop.three_days()
     for block in (each for each in blocks(DOCS / "steps.md") if "hive_totals" in (each.file or "")):
         shop.write(block.file, block.text.replace("thrift://metastore:9083", metastore))
     spark.sql("drop table if exists default.totals")
+    for another_lakes in ("raw_shop", "clean_shop"):
+        spark.sql(f"drop database if exists {another_lakes} cascade")
     shop.run("--date", D2)
     assert select(spark, "total, ds", "default.totals") == [(25.25, D2)]
     spark.sql("drop table default.totals")

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import dagster as dg
@@ -145,15 +145,17 @@ def _spec(graph: StepGraph, step: Step) -> dg.AssetSpec:
 def _materialize(
     graph: StepGraph, context: dg.AssetExecutionContext, config: StepsRunConfig, observer: Observer
 ) -> Iterator[Any]:
+    from lakehouse.pipeline.cataloguing import catalog_warnings, register_inputs
     from lakehouse.steps.day_run import DayRun
 
     project, days, failures = graph.project, context.partition_keys, []
     steps = [step for step in project.steps.values() if step_key(step) in context.selected_asset_keys]
+    register = partial(register_inputs, load_id=context.run.run_id)
     # `lakehouse run` and the daemon may both find a step due. The second to get here sees that it has run.
     with shared_lock(STEPS, project, context.instance):
         scheduler = graph.scheduler(context.instance, retry=config.retry)
         for day in map(date.fromisoformat, days):
-            run = DayRun(scheduler, day, context.run.run_id, context.log.info)
+            run = DayRun(scheduler, day, context.run.run_id, context.log.info, register)
             for result in run.run(steps, only_due=config.only_due, edits=config.edits):
                 key, note = step_key(result.step), {"skipped": result.message} if result.message else {}
                 metadata = result.metadata | note | {"seconds": round(result.seconds, 3)}
@@ -169,8 +171,6 @@ def _materialize(
                 else:
                     yield dg.AssetMaterialization(key, partition=day.isoformat(), metadata=metadata)
     if project.settings.catalog and (publishing := [step for step in steps if step.config.publishes]):
-        from lakehouse.pipeline.cataloguing import catalog_warnings
-
         for warning in catalog_warnings(project, publishing, context.run.run_id):
             observer.on_outcome(warning)
             context.log.warning(f"{warning.subject}: {warning.message}")
