@@ -6,6 +6,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import yaml
 
 import lakehouse
 from lakehouse_tests.catalog.servers import SMALL_SPARK, hive_metastore, spark_with_hive
@@ -105,6 +106,17 @@ def test_a_type_change_that_hive_refuses_makes_the_table_anew_and_keeps_the_file
     assert shop.glob("clean/shop/orders", "SELECT code FROM files") == [(7,)]
 
 
+def add_step(shop, file, text, **options):
+    name, extension = file.split(".")
+    step = {
+        "sql" if extension == "sql" else "script": f"steps/{file}",
+        "depends_on": "shop.orders",
+        "spark": {"master": "local[1]", "conf": SMALL_SPARK},
+    }
+    shop.write(f"steps/{file}", text)
+    shop.write(f"steps/{name}.yaml", yaml.safe_dump(step | options))
+
+
 SCRIPT = """
 from pathlib import Path
 from lakehouse.steps.spark import spark_step
@@ -124,9 +136,7 @@ def test_a_spark_step_publishes_a_day_only_when_it_ends_well(tmp_path, metastore
     shop.three_days()
     shop.run("--date", D1)
     shop.run("--date", D2)
-    shop.write("steps/to_date.py", SCRIPT)
-    options = {"master": "local[1]", "conf": SMALL_SPARK}
-    shop.write("steps/to_date.yaml", f"script: steps/to_date.py\ndepends_on: shop.orders\nspark: {options}")
+    add_step(shop, "to_date.py", SCRIPT)
     shop.run("--date", D2)
 
     published = lakehouse.open(tmp_path).read("steps.to_date", layer="derived").to_pylist()
@@ -164,10 +174,7 @@ select sum(total), concat(:note, ';it\\'s'), cast(:ds as string) from sql_clean_
 def test_a_sql_step_runs_on_spark_against_the_catalog(tmp_path, metastore, spark):
     shop = Shop(tmp_path, catalog={"type": "hive", "url": metastore, "prefix": "sql_"})
     shop.three_days()
-    shop.write("steps/totals.sql", HIVE_SQL)
-    options = {"master": "local[1]", "conf": SMALL_SPARK}
-    step = f"sql: steps/totals.sql\ndepends_on: shop.orders\nspark: {options}\n"
-    shop.write("steps/totals.yaml", step + 'variables: {note: "x\' --"}')
+    add_step(shop, "totals.sql", HIVE_SQL, variables={"note": "x' --"})
     shop.run("--from", D1, "--to", D2)
     expected = [(10, "x' --;it's", D1), (25.25, "x' --;it's", D2)]
     assert select(spark, "total, note, ds", "default.totals") == expected
@@ -179,12 +186,6 @@ def test_a_sql_step_runs_on_spark_against_the_catalog(tmp_path, metastore, spark
     assert not [*tmp_path.glob("metastore_db"), *tmp_path.glob("spark-warehouse")]
 
 
-def spark_sql_step(shop, name, sql, depends_on):
-    options = {"master": "local[1]", "conf": SMALL_SPARK}
-    shop.write(f"steps/{name}.sql", sql)
-    shop.write(f"steps/{name}.yaml", f"sql: steps/{name}.sql\ndepends_on: {depends_on}\nspark: {options}\n")
-
-
 def test_a_spark_sql_step_fails_rather_than_read_another_lakes_table(tmp_path_factory, metastore, spark):
     catalog = {"type": "hive", "url": metastore, "prefix": "taken_"}
     other, shop = (Shop(tmp_path_factory.mktemp("shop"), catalog=catalog) for _ in range(2))
@@ -192,7 +193,7 @@ def test_a_spark_sql_step_fails_rather_than_read_another_lakes_table(tmp_path_fa
     other.run("--date", D1)
     shop.three_days()
     sql = "create table default.copied using parquet as select total from taken_clean_shop.orders"
-    spark_sql_step(shop, "copy", sql, "shop.orders")
+    add_step(shop, "copy.sql", sql)
 
     assert "Set `catalog.prefix`" in " ".join(shop.run("--date", D1, status=1).split())
     assert not spark.catalog.tableExists("default.copied")
@@ -203,11 +204,9 @@ def test_a_spark_sql_step_sees_what_its_parent_published_in_the_same_run(tmp_pat
     shop = Shop(tmp_path, catalog=catalog)
     shop.three_days()
     shop.run("--from", D1, "--to", D2)
-    shop.write("steps/to_date.py", SCRIPT)
-    options = {"master": "local[1]", "conf": SMALL_SPARK}
-    shop.write("steps/to_date.yaml", f"script: steps/to_date.py\ndepends_on: shop.orders\nspark: {options}")
+    add_step(shop, "to_date.py", SCRIPT)
     sql = "create table default.seen using parquet as select total from chain_derived_steps.to_date"
-    spark_sql_step(shop, "copy", sql, "to_date")
+    add_step(shop, "copy.sql", sql, depends_on="to_date")
     shop.run("--date", D2)
 
     assert select(spark, "total", "default.seen") == [(35.25,)]
