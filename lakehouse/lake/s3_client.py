@@ -1,11 +1,14 @@
 """S3 clients and their errors, for the lake and for sources."""
 
+import gzip
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from lakehouse.config.s3 import S3Access
 from lakehouse.core.interpreter import without_module
@@ -20,10 +23,23 @@ with without_module("OpenSSL"):  # botocore imports pyOpenSSL only to get past i
         ParamValidationError,
         PartialCredentialsError,
     )
-    from botocore.loaders import Loader
+    from botocore.loaders import JSONFileLoader, Loader
     from botocore.session import Session
-    from botocore.utils import parse_timestamp
+    from botocore.utils import determine_content_length, parse_timestamp
     from urllib3.exceptions import HTTPError
+
+CONNECTIONS = 32
+_SMALL_BODY_BYTES = 2**17
+
+
+class _DescriptionFiles(JSONFileLoader):
+    """botocore's own parser takes a third of the time of making a client."""
+
+    def load_file(self, file_path: str) -> Any:
+        for suffix, unpack in ((".json", bytes), (".json.gz", gzip.decompress)):
+            if (path := Path(file_path + suffix)).is_file():
+                return msgspec.json.decode(unpack(path.read_bytes()))
+        return None
 
 
 class _Descriptions(Loader):
@@ -35,7 +51,7 @@ class _Descriptions(Loader):
         return [each.name for folder in folders if folder.is_dir() for each in folder.iterdir()]
 
 
-_DESCRIPTIONS = _Descriptions()
+_DESCRIPTIONS = _Descriptions(file_loader=_DescriptionFiles())
 
 
 def client_settings(access: S3Access) -> dict[str, Any]:
@@ -52,15 +68,23 @@ def s3_client(access: S3Access) -> Any:
     config = Config(
         retries={"mode": "standard", "max_attempts": 3},
         connect_timeout=10,
-        max_pool_connections=32,
+        max_pool_connections=CONNECTIONS,
         # Several S3-compatible servers refuse the checksum trailers that boto3 adds by default.
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",
     )
     try:
-        return _new_session().create_client("s3", config=config, **client_settings(access))
+        client = _new_session().create_client("s3", config=config, **client_settings(access))
     except (ValueError, BotoCoreError) as error:
         raise SetupError(f"The S3 settings are not usable: {error}") from error
+    client.meta.events.register("before-sign.s3.PutObject", _send_small_body_at_once)
+    return client
+
+
+def _send_small_body_at_once(request: Any, **_: object) -> None:
+    """botocore asks the server first whether it wants the body, which takes as long as sending a manifest."""
+    if (determine_content_length(request.data) or 0) <= _SMALL_BODY_BYTES:
+        del request.headers["Expect"]
 
 
 def _new_session() -> Session:

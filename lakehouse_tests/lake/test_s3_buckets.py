@@ -83,3 +83,15 @@ def test_every_body_is_signed_and_has_a_checksum_once_the_server_demands_one(s3,
             store._client.meta.events.unregister(event, as_amazon)
     assert (store.get("manifest").data, store.get("part").data) == (b"{}", b"rows")
     assert (set(sent), len(refused)) == ({is_demanded}, is_demanded)
+
+
+def test_only_a_large_body_waits_for_the_servers_consent(s3):
+    store, waits = S3Store(s3.url, S3Access(endpoint=s3.endpoint)), []
+    store._client.meta.events.register(
+        "before-send.s3.PutObject", lambda request, **_: waits.append("Expect" in request.headers)
+    )
+    bodies = {"small": b"{}", "large": bytes(2**20)}
+    for key, body in bodies.items():
+        store.put(key, body)
+    assert waits == [False, True]
+    assert {key: store.get(key).data for key in bodies} == bodies
