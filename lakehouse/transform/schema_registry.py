@@ -125,7 +125,8 @@ class SchemaRegistry:
 
     def sensitive(self, table: RegisteredTable, references: Sequence[str] = ()) -> set[str]:
         """The table's columns that come from a field marked `sensitive`, or from inside one."""
-        references = references or self._table.config.sensitive
+        if not (references := references or self._table.config.sensitive):
+            return set()
         marked = [folded_reference(reference) for reference in references]
         named = [self.find(reference) for reference in references]
         loosely = MaskScope.covering(references, self._table.config.rename)

@@ -9,6 +9,7 @@ from lakehouse.lake import folder_store
 from lakehouse.lake.folder_store import FolderStore
 from lakehouse.lake.lake import open_lake
 from lakehouse.pipeline.arrivals import find_arrivals
+from lakehouse.pipeline.sweep.sweep import sweep_due
 from lakehouse.sources.reader import open_reader
 from lakehouse_tests.clock import set_time
 from lakehouse_tests.project import D1
@@ -59,6 +60,24 @@ def test_reads_stay_level(shop, grow, monkeypatch):
     grow(60)
     assert reads(shop, monkeypatch) == early
     assert shop.orders() == [(number, "new") for number in range(60)]
+
+
+def test_a_sweep_that_is_not_due_lists_no_days(shop, grow, monkeypatch):
+    shop.tables(orders={"key": "id", "cursor": "at", "sweep": "0 3 * * *"})
+    grow(3)
+    shop.cli("sweep", "shop.orders")
+    folders = []
+    monkeypatch.setattr(FolderStore, "listing", noting(FolderStore.listing, folders))
+    assert not list(sweep_due(shop.load().tables, "later"))
+    assert folders == []
+
+
+def test_a_manifest_with_a_damaged_column_is_named(shop, grow):
+    grow(3)
+    manifest = shop.folder / f"lake/clean/shop/orders/ds={day(1)}/_manifest.json"
+    manifest.write_text(manifest.read_text().replace('"bigint"', '"bigin"'))
+    said = shop.run(status=1)
+    assert f"ds={day(1)}/_manifest.json in the lake is damaged: Value error, unknown type 'bigin'" in said
 
 
 def test_an_old_day_that_is_damaged_still_stops_the_run(shop, grow):

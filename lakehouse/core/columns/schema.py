@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic_core import from_json, to_json
 
 from lakehouse.core.columns.types import ColumnType
 
@@ -68,6 +69,17 @@ class FlatTable(Record):
     alterations: Alterations | None = None
     former_cursor: str | None = None
     """The column that was the cursor until the table moved to a log. It still dates those versions."""
+
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _shared(cls, columns: Any) -> Any:
+        return _parsed_columns(to_json(columns)) if isinstance(columns, list) else columns
+
+
+@lru_cache(64)
+def _parsed_columns(text: bytes) -> tuple[Column, ...]:
+    """Most days have the same columns, which are most of a manifest's time and memory."""
+    return tuple(map(Column.model_validate, from_json(text)))
 
 
 def arrow_schema(columns: Iterable[Column]) -> "pa.Schema":

@@ -1,7 +1,8 @@
 """When a table's next sweep is due."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from datetime import date, datetime, timedelta
+from functools import cached_property
 from typing import Any
 
 from lakehouse.config import days
@@ -23,16 +24,27 @@ class _LastSweep(Versioned):
 class SweepRecord:
     """A table's last sweep. Before the first, its first load stands in for it."""
 
-    def __init__(self, table: Table[Any], lake: Lake, raws: Mapping[date, RawManifest]) -> None:
-        self._table, self._store = table, lake.store
+    def __init__(self, table: Table[Any], lake: Lake) -> None:
+        self._table, self._lake, self._store = table, lake, lake.store
         self._key = f"sweeps/{table.source.name}/{table.name}.json"
         self._stored = lake.store.document(_LastSweep, self._key)[0]
-        self._raw_rows = sum(raw.rows for raw in raws.values())
-        loaded = min((raw.committed_at for raw in raws.values() if raw.committed_at), default=days.now())
-        self._last = self._stored or _LastSweep(at=loaded, rows=self._raw_rows)
+
+    @cached_property
+    def raws(self) -> dict[date, RawManifest]:
+        """A table whose sweep is not due is spared this listing of all its days."""
+        return self._lake.raw_days(self._table)
+
+    @property
+    def _raw_rows(self) -> int:
+        return sum(raw.rows for raw in self.raws.values())
+
+    def _first_load(self) -> _LastSweep:
+        commits = (raw.committed_at for raw in self.raws.values() if raw.committed_at)
+        return _LastSweep(at=min(commits, default=days.now()), rows=self._raw_rows)
 
     def is_due(self, has_checksums: Callable[[], bool]) -> bool:
-        project, schedule, last = self._table.source.project, self._table.config.sweep, self._last
+        project, schedule = self._table.source.project, self._table.config.sweep
+        last = self._stored or self._first_load()
         at, now = last.at.astimezone(project.zone), days.now()
         if at > now:  # The clock was wrong.
             return True

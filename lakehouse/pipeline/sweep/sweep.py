@@ -102,13 +102,12 @@ def _repair(
 
     def attempt() -> Swept | None:
         lake.note_erasures(table)  # Those that the rows will have been through.
-        raws = lake.raw_days(table)
-        last = SweepRecord(table, lake, raws)
+        last = SweepRecord(table, lake)
         if if_due and not (
             last.is_due(lambda: bool(reader.checksums(table))) or lake.record(table).needs_fill
         ):
             return None
-        if raws:
+        if raws := last.raws:
             notice_changes(table, lake, reader)
         record = lake.record(table)
         rows = sum(raw.rows for raw in raws.values())
