@@ -35,6 +35,9 @@ _BESIDE_ANOTHER = ("Other version's s", "Its CPU s", "Speed-up", "In CPU")
 )
 @click.option("--lake", type=click.Choice(["folder", "minio"]), default="folder")
 @click.option(
+    "--latency", type=click.FloatRange(0), default=0, help="Milliseconds added to each round trip to MinIO."
+)
+@click.option(
     "--keep",
     type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
     metavar="FOLDER",
@@ -42,7 +45,12 @@ _BESIDE_ANOTHER = ("Other version's s", "Its CPU s", "Speed-up", "In CPU")
 )
 @click.option("--against", metavar="VERSION", help="Also run each case with this commit, or this checkout.")
 def main(
-    names: tuple[str, ...], scales: tuple[float, ...], lake: str, keep: Path | None, against: str | None
+    names: tuple[str, ...],
+    scales: tuple[float, ...],
+    lake: str,
+    latency: float,
+    keep: Path | None,
+    against: str | None,
 ) -> None:
     """Time whole `lakehouse` processes on unusual inputs, and on plain ones of their kind."""
     if keep and keep.exists() and any(keep.iterdir()):
@@ -50,13 +58,13 @@ def main(
     if keep and len(scales) > 1:
         raise click.UsageError("--keep needs one --scale.")
     isolate_environment()
-    if failures := [each for scale in scales for each in _run(names, scale, lake, keep, against)]:
+    if failures := [each for scale in scales for each in _run(names, scale, lake, latency, keep, against)]:
         raise click.ClickException("\n".join(failures))
     click.echo("Every case left the expected rows.")
 
 
 def _run(
-    names: tuple[str, ...], scale: float, lake: str, keep: Path | None, against: str | None
+    names: tuple[str, ...], scale: float, lake: str, latency: float, keep: Path | None, against: str | None
 ) -> list[str]:
     """Returns the failures."""
     figures = (*_FIGURES, *(_BESIDE_ANOTHER if against else ()))
@@ -64,7 +72,7 @@ def _run(
     failures = []
     with ExitStack() as resources:
         folder = keep or Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="lakehouse-bench-")))
-        bench = Bench(resources, folder, scale, lake, keeps=keep is not None)
+        bench = Bench(resources, folder, scale, lake, latency / 1000, keeps=keep is not None)
         code = bench.checkout(against) if against else None
         for name in (name for name in CASES if name in (names or CASES)):
             try:

@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ import duckdb
 import yaml
 
 from benchmarks.measure import BenchmarkError, measure
+from lakehouse_tests.faults.relay import Relay, Watch
 from lakehouse_tests.servers import minio, mysql, postgres
 
 SOURCE = "shop"
@@ -77,11 +79,14 @@ class _QuietHandler(SimpleHTTPRequestHandler):
 class Bench:
     """Starts each server, and runs each job, when it is first needed."""
 
-    def __init__(self, resources: ExitStack, folder: Path, scale: float, lake: str, keeps: bool) -> None:
+    def __init__(
+        self, resources: ExitStack, folder: Path, scale: float, lake: str, latency: float, keeps: bool
+    ) -> None:
         self._resources = resources
         self._folder = folder
         self._scale = scale
         self._lake = lake
+        self._latency = latency
         self._keeps = keeps
         self._tasks: dict[Job, Load | Command] = {}
         self._results: dict[tuple[Job, Path | None], Result] = {}
@@ -101,7 +106,7 @@ class Bench:
         bucket = self._resources.enter_context(self._minio.fresh_bucket())
         return bucket, {
             "url": bucket.url,
-            "endpoint": bucket.endpoint,
+            "endpoint": self._endpoint,
             "region": minio.REGION,
             "access_key_id": minio.ACCESS_KEY,
             "secret_access_key": self._minio.secret_key,
@@ -167,12 +172,32 @@ class Bench:
     def _minio(self) -> minio.MinIO:
         return self.serve(minio)
 
+    @cached_property
+    def _endpoint(self) -> str:
+        if not self._latency:
+            return self._minio.endpoint
+        relay = self.keep_open(Relay(self._minio.port, partial(_delaying, self._latency)))
+        return f"http://127.0.0.1:{relay.port}"
+
     def serve(self, kind: Any) -> Any:
         return self.keep_open(kind.start())
 
     def keep_open(self, server: AbstractContextManager[Any]) -> Any:
         self.has_servers = True
         return self._resources.enter_context(server)
+
+
+def _delaying(seconds: float) -> Watch:
+    """Holds back the start of each reply."""
+    is_awaited = False
+
+    def watch(_: bytes, is_request: bool) -> None:
+        nonlocal is_awaited
+        was_awaited, is_awaited = is_awaited, is_request
+        if was_awaited and not is_request:
+            time.sleep(seconds)
+
+    return watch
 
 
 def _run(
