@@ -75,7 +75,8 @@ class Lake:
         return raws, listing if are_as_listed else self.store.listing(folder)
 
     def clean_days(self, table: Table[Any]) -> dict[date, CleanManifest]:
-        return _for_showing(self._manifests(CleanManifest, "clean", table), table)
+        folder = table_folder("clean", table.source.name, table.name)
+        return _for_showing(self.manifests_in(CleanManifest, folder), table)
 
     def clean_summaries(
         self, table: Table[Any], listing: Mapping[str, FileInfo] | None = None
@@ -84,8 +85,11 @@ class Lake:
         folder = table_folder("clean", table.source.name, table.name)
         return _for_showing(self._summaries(CleanManifest, folder, listing)[0], table)
 
-    def failed_days(self, table: Table[Any]) -> dict[date, FailureManifest]:
-        return _for_showing(self._manifests(FailureManifest, "failed", table), table)
+    def failed_days(
+        self, table: Table[Any], listing: Iterable[str] | None = None
+    ) -> dict[date, FailureManifest]:
+        folder = table_folder("failed", table.source.name, table.name)
+        return _for_showing(self.manifests_in(FailureManifest, folder, listing), table)
 
     def untidy_days(self, manifests: Mapping[date, Manifest], keys: Iterable[str]) -> set[date]:
         """Days whose folders hold files that no manifest lists, or lack their copy of the manifest.
@@ -117,9 +121,6 @@ class Lake:
         partition.manifest = partition.manifest and for_showing(partition.manifest, table)
         return partition
 
-    def _manifests(self, model: type[Kind], layer: str, table: Table[Any]) -> dict[date, Kind]:
-        return self.manifests_in(model, table_folder(layer, table.source.name, table.name))
-
     def _summaries(
         self, model: type[Kind], folder: str, listing: Mapping[str, FileInfo] | None = None
     ) -> tuple[dict[date, Kind], bool]:
@@ -133,8 +134,10 @@ class Lake:
             found, are_as_listed = self._cache.read(model, folder, tags)
         return {manifest.ds: manifest for manifest in found}, are_as_listed
 
-    def manifests_in(self, model: type[Kind], folder: str) -> dict[date, Kind]:
-        keys = sorted(filter(_MANIFEST_KEY.search, self.store.sizes(folder)))
+    def manifests_in(
+        self, model: type[Kind], folder: str, listing: Iterable[str] | None = None
+    ) -> dict[date, Kind]:
+        keys = sorted(filter(_MANIFEST_KEY.search, self.store.sizes(folder) if listing is None else listing))
         return {manifest.ds: manifest for manifest in self.store.documents(model, keys)}
 
 

@@ -132,7 +132,7 @@ class Partition(Generic[Kind]):
     def _present(self, other_folders: Iterable[str] = ()) -> dict[str, dict[str, int]]:
         """What the manifest's folders, and some others, hold now."""
         folders = dict.fromkeys([*other_folders, *(self._folders(self.manifest) if self.manifest else ())])
-        return {folder: self.store.sizes(folder) for folder in folders}
+        return dict(zip(folders, self.store.map(self.store.sizes, folders), strict=True))
 
     def _folders(self, manifest: Manifest) -> dict[str, tuple[DataFile, ...]]:
         return {self.folder: manifest.files, **manifest.dependents()}

@@ -57,8 +57,8 @@ class RawDay(Partition[RawManifest]):
             return window
         if self.manifest:
             return replace(window, cursor_bounds=self.manifest.window, numbers=self.manifest.numbers)
-        before, after = (
-            RawDay(self.store, table, self.day + step, 0).manifest for step in (-ONE_DAY, ONE_DAY)
+        before, after = self.store.map(
+            lambda day: RawDay(self.store, table, day, 0).manifest, [self.day - ONE_DAY, self.day + ONE_DAY]
         )
         start = before.window[1] if before else window.start.astimezone(table.cursor_zone)
         end = after.window[0] if after else window.end.astimezone(table.cursor_zone)

@@ -10,6 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from datetime import datetime
 from functools import cached_property
+from threading import Semaphore
 from typing import Any
 
 import pyarrow as pa
@@ -18,7 +19,7 @@ from pyarrow.fs import FileSystem, S3FileSystem, SubTreeFileSystem
 
 from lakehouse.config.s3 import S3Access
 from lakehouse.errors import LakehouseError, SetupError
-from lakehouse.lake.s3_client import error_code, s3_client, s3_errors, split_s3_url
+from lakehouse.lake.s3_client import CONNECTIONS, error_code, s3_client, s3_errors, split_s3_url
 from lakehouse.lake.store import CHUNK_BYTES, FileInfo, Store, Stored, Upload, discarded, gone, lost_race
 
 _PART_BYTES = 8 * 2**20
@@ -41,13 +42,14 @@ class S3Store(Store):
         self._bucket, self._prefix = split_s3_url(url)
         self._access = access
         self._client = s3_client(access)
+        self._connections = Semaphore(CONNECTIONS)  # Work that `map` overlaps may overlap its own requests.
         self._trusts_conditions = False
         self._needs_md5 = False
         self.senders = ThreadPoolExecutor(4, thread_name_prefix="upload")
 
     def call(self, operation: str, key: str, *, tolerate: tuple[str, ...] = (), **arguments: Any) -> Any:
         """One request about one key. Returns None where the server answers with a tolerated code."""
-        with s3_errors(f"The lake ({self.url(key)})"):
+        with self._connections, s3_errors(f"The lake ({self.url(key)})"):
             try:
                 return self._send(operation, Bucket=self._bucket, Key=self._prefix + key, **arguments)
             except ClientError as error:
@@ -154,12 +156,13 @@ class S3Store(Store):
         list(self.map(lambda key: self.call("delete_object", key), keys))
 
     def listing(self, folder: str) -> dict[str, FileInfo]:
-        return {
-            entry["Key"].removeprefix(self._prefix): FileInfo(
-                entry["Size"], entry["LastModified"].timestamp(), entry["ETag"]
-            )
-            for entry in self._list("list_objects_v2", "Contents", Prefix=f"{self._prefix}{folder}/")
-        }
+        with self._connections:
+            return {
+                entry["Key"].removeprefix(self._prefix): FileInfo(
+                    entry["Size"], entry["LastModified"].timestamp(), entry["ETag"]
+                )
+                for entry in self._list("list_objects_v2", "Contents", Prefix=f"{self._prefix}{folder}/")
+            }
 
     def discard_uploads(self, idle_since: datetime) -> int:
         removed = 0

@@ -2,7 +2,7 @@
 
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from datetime import datetime
 from typing import IO, ClassVar, NamedTuple, TypeVar
@@ -74,9 +74,15 @@ class Store(ABC):
     parallel_requests: ClassVar[int] = 1
     """More than one where a request is mostly waiting."""
 
-    def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """Overlaps work that waits for the store."""
-        return map_ahead(work, items, self.parallel_requests)
+    def map(
+        self,
+        work: Callable[[Item], Result],
+        items: Iterable[Item],
+        is_large: Callable[[Item], bool] = lambda _: False,
+    ) -> Iterator[Result]:
+        """Overlaps work that waits for the store. Few `is_large` items are worked on at once."""
+        is_single = isinstance(items, Sized) and len(items) == 1
+        return map_ahead(work, items, 1 if is_single else self.parallel_requests, is_large)
 
     @abstractmethod
     def url(self, key: str = "") -> str:

@@ -52,11 +52,13 @@ class CrossDayChecks:
         """For tables of one source."""
         since = min(map(built_in.newest_expected_day, tables), default=None)
         found = self._warehouse.recorded(tables, since) if tables else {}
-        return {table: self._freshness(table, loads.loaded) for table, loads in found.items()}
+        results = self._lake.store.map(lambda table: self._freshness(table, found[table].loaded), found)
+        return dict(zip(found, results, strict=True))
 
     def _freshness(self, table: Table[Any], loaded: Mapping[date, LoadedDay]) -> CheckResult:
-        complete = set()
-        for day in days_between(built_in.newest_expected_day(table), table.source.project.today()):
+        complete, expected = set(), built_in.newest_expected_day(table)
+        last = table.source.project.today() if table.config.capture.is_by_arrival else expected
+        for day in days_between(expected, last):
             if day in loaded and (clean := self._lake.clean(table, day).manifest) and clean.captured:
                 raw = self._lake.raw(table, day).manifest
                 is_whole = (

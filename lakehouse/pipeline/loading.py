@@ -77,7 +77,7 @@ class Loader:
         ready, self._ready = self._ready, {}
         self._rebuilt = {}
         rekeyed = [table for table in self._tables if ready and days_without_id_types(self._lake, table)]
-        records = {table: self._lake.record(table) for table in self._tables}
+        records = dict(zip(self._tables, self._lake.store.map(self._lake.record, self._tables), strict=True))
         due = {table for tables, _ in ready.values() for table in tables if records[table].needs_rebuild}
         outcomes = [
             each for table in self._tables if table in {*rekeyed, *due} for each in self._rebuild(table)

@@ -10,52 +10,70 @@ from lakehouse.config.project import Project, Table
 from lakehouse.config.table import Capture
 from lakehouse.destinations.sql.warehouse import Warehouse, open_warehouse
 from lakehouse.lake.lake import Lake
+from lakehouse.lake.run_log import Failure
 from lakehouse.pipeline.extract.choosing import choose_extractor
-from lakehouse.pipeline.extract.extractor import ExtractOptions
+from lakehouse.pipeline.extract.extractor import ExtractOptions, Extractor
 from lakehouse.pipeline.extract.refreshes import Refreshes
+from lakehouse.pipeline.imports import import_user_code
 from lakehouse.pipeline.outcomes import Layer
 from lakehouse.pipeline.repair.erasures import has_unfinished_erasure
 from lakehouse.pipeline.repair.losses import refuse_losses
 from lakehouse.pipeline.repair.wrong_clock import MistimedDays
-from lakehouse.pipeline.state import surveyed_states
+from lakehouse.pipeline.state import DayState, surveyed_states
 from lakehouse.pipeline.survey import Survey
 from lakehouse.pipeline.work import Work
 from lakehouse.sources.reader import open_reader
 
+_MOST_DAYS_SIDE_BY_SIDE = 1000  # Of longer histories, many tables' manifests would fill the memory.
+
 
 def pending_work(tables: Sequence[Table[Any]], lake: Lake, warehouse: Warehouse) -> Work:
     """The days of one source's tables that are missing, open, out of date, or have new files."""
-    work: dict[date, list[Table[Any]]] = {}
     source = tables[0].source
     refreshes = Refreshes(source, lake.store)
-    for table in tables:
-        lake.record(table)  # Refuses a table that was written under other settings.
     with warehouse:
         recorded = warehouse.recorded(tables)
+    failures = lake.run_log.current().failures
+    import_user_code(tables)
+
+    def look(table: Table[Any]) -> tuple[Survey, Extractor, set[date]]:
+        """The part that asks only the lake, and so can be done for several tables at once."""
+        held, loaded = recorded[table]
+        refuse_losses(survey := Survey(table, lake, loaded or held))
+        states = surveyed_states(survey, loaded, warehouse.limits, (), failures, with_values=False)
+        days = _unfinished_days(survey, list(states)) | refreshes.unfinished_days(table)
+        return survey, choose_extractor(table, lake, reader, ExtractOptions()), days
+
+    work: dict[date, list[Table[Any]]] = {}
+    is_long = (source.project.today() - source.start_date).days > _MOST_DAYS_SIDE_BY_SIDE
     with closing(open_reader(source)) as reader:
-        for table, (held, loaded) in recorded.items():
-            survey = Survey(table, lake, loaded or held)
-            refuse_losses(survey)
+        for survey, extractor, days in lake.store.map(look, tables, lambda _: is_long):
             (mistimed := MistimedDays(survey)).refuse_if_doubtful()
-            states = list(surveyed_states(survey, loaded, warehouse.limits, (), with_values=False))
-            raws = {state.day: state.raw for state in states if state.raw}
-            cleans = {state.day: state.clean for state in states if state.clean}
-            days = choose_extractor(table, lake, reader, ExtractOptions()).due_days(raws)
-            days |= {state.day for state in states if state.raw and state.progress != "loaded"}
-            days |= lake.untidy_days(raws, survey.raw_files) | lake.untidy_days(cleans, survey.clean_files)
-            days |= refreshes.unfinished_days(table) | _missed_captures(table, lake)
+            today = source.project.today()
+            raws = {day: raw for day, raw in survey.raws.items() if source.start_date <= day <= today}
+            days |= extractor.due_days(raws) | _missed_captures(survey.table, failures)
             if mistimed.days or mistimed.unloaded:
-                days |= (mistimed.days.keys() & raws.keys()) | {source.project.today()}
-            if raws and has_unfinished_erasure(table, lake):
-                days.add(min(raws))  # Any run of the table finishes it.
+                days |= (mistimed.days.keys() & raws.keys()) | {today}
             for day in days:
-                work.setdefault(day, []).append(table)
+                work.setdefault(day, []).append(survey.table)
     return work
 
 
-def _missed_captures(table: Table[Any], lake: Lake) -> set[date]:
+def _unfinished_days(survey: Survey, states: Sequence[DayState]) -> set[date]:
+    """Those that were extracted, and that a failure, a crash or a change of options has left work on."""
+    lake = survey.lake
+    raws = {state.day: state.raw for state in states if state.raw}
+    cleans = {state.day: state.clean for state in states if state.clean}
+    days = {state.day for state in states if state.raw and state.progress != "loaded"}
+    days |= lake.untidy_days(raws, survey.raw_files) | lake.untidy_days(cleans, survey.clean_files)
+    if raws and has_unfinished_erasure(survey.table, lake):
+        days.add(min(raws))  # Any run of the table finishes it.
+    return days
+
+
+def _missed_captures(table: Table[Any], failures: Sequence[Failure]) -> set[date]:
     """Days on which a table that is copied whole could not be read. Recording them ends their alerts."""
-    failures = lake.run_log.current().failures if table.config.capture is Capture.FULL_TABLE else ()
+    failures = failures if table.config.capture is Capture.FULL_TABLE else ()
     days = {day for each in failures if each.layer == Layer.RAW for day in each.days.get(str(table), ())}
     return {day for day in days if table.source.start_date <= day < table.source.project.today()}
 

@@ -25,6 +25,7 @@ from lakehouse.pipeline.extract.extractor import ExtractOptions, Extractor
 from lakehouse.pipeline.extract.readiness import ReadinessCheck
 from lakehouse.pipeline.extract.refreshes import Refreshes
 from lakehouse.pipeline.held_back import held_back
+from lakehouse.pipeline.imports import import_user_code
 from lakehouse.pipeline.loading import Loader
 from lakehouse.pipeline.new_tables import new_table_warnings
 from lakehouse.pipeline.outcomes import Checked, Cleaned, Extracted, Failed, Layer, Outcome, Warned
@@ -62,9 +63,10 @@ class SourceRun:
         self._checks_readiness = not options.refresh and any(Layer.RAW in each for each in layers.values())
         self._extractors: dict[tuple[Table[Any], ExtractOptions], Extractor] = {}
         self._refreshes = Refreshes(source, self._lake.store)
-        for table in layers:
-            self._extractor(table, options)  # Refuses a table whose masks have changed.
-            self._lake.record(table)  # Refuses a table that was written under other settings.
+        import_user_code(layers)
+        # Refuses a table whose masks have changed.
+        made = list(self._lake.store.map(lambda table: self._extractor(table, options), layers))
+        self._extractors = {(table, options): each for table, each in zip(layers, made, strict=True)}
         self._failed_days: set[date] = set()
         self._tables_read: set[Table[Any]] = set()
         self._emptied: set[tuple[Table[Any], date]] = set()

@@ -1,6 +1,6 @@
 """The state of each day of a table: for planning, `status`, the portal, metrics and Dagster alike."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any
@@ -15,6 +15,7 @@ from lakehouse.destinations.sql.warehouse import Warehouse
 from lakehouse.hiding import shown
 from lakehouse.lake.lake import Lake
 from lakehouse.lake.manifest import CleanManifest, FailureManifest, RawManifest
+from lakehouse.lake.run_log import Failure
 from lakehouse.pipeline.clean.day_cleaning import is_current, settings_version
 from lakehouse.pipeline.outcomes import Layer
 from lakehouse.pipeline.repair.losses import find_losses, remedy
@@ -83,7 +84,8 @@ def day_states(
     if (mistimed := MistimedDays(survey, may_probe=False)).days:
         problems.setdefault(today, f"{mistimed.problem}; {mistimed.remedy}")
     lost = {loss.day for loss in losses if loss.day}
-    for state in surveyed_states(survey, loaded, warehouse.limits, lost, with_values=with_values):
+    logged = lake.run_log.current().failures
+    for state in surveyed_states(survey, loaded, warehouse.limits, lost, logged, with_values=with_values):
         if days is None or state.day in days:
             problem = problems.get(state.day)
             yield replace(state, error=problem, has_stopped=False) if problem else state
@@ -94,6 +96,7 @@ def surveyed_states(
     loaded: Mapping[date, LoadedDay],
     limits: Limits,
     lost: Collection[date],
+    run_failures: Iterable[Failure],
     *,
     with_values: bool,
 ) -> Iterator[DayState]:
@@ -101,17 +104,13 @@ def surveyed_states(
     raws, settings, today = survey.raws, settings_version(table, limits), table.source.project.today()
     first = table.source.start_date
     if survey.days is None:
-        days, failures = list(days_between(first, today)), lake.failed_days(table)
+        days, failures = list(days_between(first, today)), lake.failed_days(table, survey.failed_files)
         cleans = lake.clean_days(table) if with_values else lake.clean_summaries(table, survey.clean_files)
     else:
         days = sorted(day for day in survey.days if first <= day <= today)
         failures = {day: found for day in days if (found := lake.failure(table, day).manifest)}
         cleans = {day: cleaned for day in days if (cleaned := lake.clean(table, day).manifest)}
-    logged = {
-        (day, each.layer): each.error
-        for each in lake.run_log.current().failures
-        for day in each.days.get(str(table), ())
-    }
+    logged = {(day, each.layer): each.error for each in run_failures for day in each.days.get(str(table), ())}
     has_every_day = not table.config.capture.is_by_arrival
     for day in days:
         raw, clean = raws.get(day), cleans.get(day)

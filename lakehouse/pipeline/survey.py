@@ -3,15 +3,16 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from datetime import date
-from functools import cached_property
 from typing import Any
 
 from lakehouse.config.project import Table
+from lakehouse.core.caching import cached_property
 from lakehouse.destinations.sql.records import LoadedDay
 from lakehouse.destinations.sql.warehouse import Warehouse
 from lakehouse.lake.lake import Lake
 from lakehouse.lake.manifest import RawManifest, day_folder, table_folder
 from lakehouse.lake.store import FileInfo
+from lakehouse.lake.table_record import TableRecord
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,11 @@ class Survey:
         return replace(self, days=None)
 
     @cached_property
+    def record(self) -> TableRecord:
+        """Refuses a table that was written under other settings."""
+        return self.lake.record(self.table)
+
+    @cached_property
     def _whole_raw(self) -> tuple[dict[date, RawManifest], dict[str, FileInfo]]:
         return self.lake.raw_days_and_files(self.table)
 
@@ -43,6 +49,7 @@ class Survey:
     def raws(self) -> dict[date, RawManifest]:
         if self.days is None:
             return self._whole_raw[0]
+        self.lake.note_erasures(self.table)  # Or each thread would ask.
         found = self.lake.store.map(lambda day: self.lake.raw(self.table, day).manifest, self.days)
         return {raw.ds: raw for raw in found if raw}
 
@@ -54,6 +61,10 @@ class Survey:
     def clean_files(self) -> dict[str, FileInfo]:
         """Of some days, only those that raw lacks are listed."""
         return self.files("clean", self.days_without_raw)
+
+    @cached_property
+    def failed_files(self) -> dict[str, FileInfo]:
+        return self.files("failed", self.days_without_raw)
 
     @property
     def days_without_raw(self) -> set[date] | None:

@@ -123,12 +123,13 @@ class Warehouse:
             _prepare(loads)
             loaded_days, results = records.days(tables, day), []
             fill_early(loads, {name for name, held in loaded_days.items() if held})
-            for load in loads:
+            lake = self._engine.lake
+            manifests = lake.store.map(lambda load: published(lake, load.table, day), loads)
+            for load, manifest in zip(loads, manifests, strict=True):
                 loaded = loaded_days[load.table.name].get(day)
-                manifest = published(self._engine.lake, load.table, day)
                 version = manifest.version
                 if is_changed := not (loaded and loaded.version == version):
-                    refuse_older(self._engine.lake, load.table, day, loaded)
+                    refuse_older(lake, load.table, day, loaded)
                     load.load(manifest, loaded)
                 results.append(LoadResult(load.table, version, _rows(manifest), is_changed, load.counts))
             self._complete_revised_days(records, loads, set() if any(loaded_days.values()) else {day})

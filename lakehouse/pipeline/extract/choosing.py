@@ -1,5 +1,6 @@
 """Picks the extractor for a table, by the shape of its source."""
 
+from threading import Lock
 from typing import Any
 
 from lakehouse.config.project import Table
@@ -10,6 +11,8 @@ from lakehouse.pipeline.extract.extractor import ExtractOptions, Extractor
 from lakehouse.pipeline.extract.full_table import FullTableExtractor
 from lakehouse.pipeline.extract.windowed import WindowExtractor
 from lakehouse.sources.reader import Reader
+
+_ONE_CALL = Lock()  # A reader takes one call at a time, and several tables' extractors may be made at once.
 
 
 def choose_extractor(table: Table[Any], lake: Lake, reader: Reader, options: ExtractOptions) -> Extractor:
@@ -28,6 +31,8 @@ def choose_extractor(table: Table[Any], lake: Lake, reader: Reader, options: Ext
     if table.config.capture is Capture.LOG:
         from lakehouse.pipeline.extract.log import LogExtractor
 
-        return LogExtractor(table, lake, reader.log(table), options)
+        with _ONE_CALL:
+            log = reader.log(table)
+        return LogExtractor(table, lake, log, options)
     kind = FullTableExtractor if table.config.capture is Capture.FULL_TABLE else WindowExtractor
     return kind(table, lake, reader, options)

@@ -40,13 +40,13 @@ class AutomaticRepairs:
     def before_extracting(self, days: Sequence[date], extractors: Iterable[Extractor]) -> Iterator[Outcome]:
         """Stops if the lake has lost files. Mends a wrong clock, a crashed erasure and a moved start date."""
         surveys = self._surveys(days)
-        for survey in surveys:
-            refuse_losses(survey)
+        list(self._lake.store.map(refuse_losses, surveys))
         yield from self._repair_clock(surveys)
         yield from resume_erasures(self._layers, self._lake, self._warehouse, self._load_id)
         yield from follow_moves(list(self._layers), self._lake, self._warehouse)
-        for extractor in extractors:
-            yield from follow_start_date(extractor, self._warehouse, self._load_id)
+        for survey, extractor in zip(surveys, extractors, strict=True):
+            if survey.record.former_start_date:
+                yield from follow_start_date(extractor, self._warehouse, self._load_id)
 
     def after_loading(
         self,

@@ -4,7 +4,7 @@ No lock is taken, since one in a bucket would outlive a killed holder. Every ste
 that can be repeated, so any number of processes may do this at once.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from lakehouse.config.project import Table
@@ -42,11 +42,12 @@ def finish_erasure(table: Table[Any], lake: Lake, warehouse: Warehouse, load_id:
 
 
 def resume_erasures(
-    tables: Iterable[Table[Any]], lake: Lake, warehouse: Warehouse, load_id: str
+    tables: Collection[Table[Any]], lake: Lake, warehouse: Warehouse, load_id: str
 ) -> Iterator[Warned]:
     """What a run does before its first day and after its last."""
-    for table in tables:
-        if has_unfinished_erasure(table, lake):
+    unfinished = list(lake.store.map(lambda table: has_unfinished_erasure(table, lake), tables))
+    for table, is_unfinished in zip(tables, unfinished, strict=True):
+        if is_unfinished:
             try:
                 for outcome in finish_erasure(table, lake, warehouse, load_id):
                     if isinstance(outcome, Failed):

@@ -41,6 +41,7 @@ class Loss:
 
 
 def refuse_losses(survey: Survey) -> None:
+    survey.record  # noqa: B018 - other settings would explain more than a loss does
     if not (losses := find_losses(survey)):
         return
     losses = losses if survey.days is None else find_losses(survey.whole()) or losses
@@ -79,7 +80,7 @@ def _losses(survey: Survey) -> Iterator[Loss]:
             if file.key not in survey.raw_files or survey.raw_files[file.key].size != file.bytes:
                 fault = "is altered" if file.key in survey.raw_files else "is missing"
                 yield Loss(Lost.FILE, day, f"{file.key} {fault}")
-    if (survey.raws or survey.clean_files) and not lake.record(table).tables and lake.clean_summaries(table):
+    if (survey.raws or survey.clean_files) and not survey.record.tables and lake.clean_summaries(table):
         yield Loss(Lost.SCHEMA, None, "the lake's record of its columns, under schemas/, is missing")
     erasures = max((raw.erasures for raw in survey.raws.values()), default=0)
     if erasures and erasures > count_erasures(lake.store, table):
@@ -108,7 +109,7 @@ def log_losses(survey: Survey) -> Iterator[Loss]:
 
 def _lost_days(survey: Survey) -> Iterator[Loss]:
     """Raw files alone do not count: a crash before the day's first commit leaves those too."""
-    derived = [*survey.clean_files, *survey.files("failed", survey.days_without_raw)]
+    derived = [*survey.clean_files, *survey.failed_files]
     cleaned = {day for key in derived if key.endswith((".parquet", MANIFEST_NAME)) and (day := day_of(key))}
     known = cleaned | {day for day in survey.loads if survey.days is None or day in survey.days}
     if lacking := known - survey.raws.keys():
