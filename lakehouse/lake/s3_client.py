@@ -33,7 +33,7 @@ _SMALL_BODY_BYTES = 2**17
 
 
 class _DescriptionFiles(JSONFileLoader):
-    """botocore's own parser takes a third of the time of making a client."""
+    """botocore's own parser would nearly double the time of making a client."""
 
     def load_file(self, file_path: str) -> Any:
         for suffix, unpack in ((".json", bytes), (".json.gz", gzip.decompress)):

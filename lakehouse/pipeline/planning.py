@@ -7,6 +7,7 @@ from typing import Any
 
 from lakehouse.config.days import days_between
 from lakehouse.config.project import Project, Table
+from lakehouse.config.sources.base import Shape
 from lakehouse.config.table import Capture
 from lakehouse.destinations.sql.warehouse import Warehouse, open_warehouse
 from lakehouse.lake.lake import Lake
@@ -24,7 +25,8 @@ from lakehouse.pipeline.survey import Survey
 from lakehouse.pipeline.work import Work
 from lakehouse.sources.reader import open_reader
 
-_MOST_DAYS_SIDE_BY_SIDE = 1000  # Of longer histories, many tables' manifests would fill the memory.
+# Of longer histories, many tables' manifests at once would fill the memory. Those of files list each file.
+_LONG_HISTORY_DAYS, _LONG_FILE_HISTORY_DAYS = 1000, 100
 
 
 def pending_work(tables: Sequence[Table[Any]], lake: Lake, warehouse: Warehouse) -> Work:
@@ -45,7 +47,8 @@ def pending_work(tables: Sequence[Table[Any]], lake: Lake, warehouse: Warehouse)
         return survey, choose_extractor(table, lake, reader, ExtractOptions()), days
 
     work: dict[date, list[Table[Any]]] = {}
-    is_long = (source.project.today() - source.start_date).days > _MOST_DAYS_SIDE_BY_SIDE
+    long = _LONG_FILE_HISTORY_DAYS if source.config.shape is Shape.FILES else _LONG_HISTORY_DAYS
+    is_long = (source.project.today() - source.start_date).days > long
     with closing(open_reader(source)) as reader:
         for survey, extractor, days in lake.store.map(look, tables, lambda _: is_long):
             (mistimed := MistimedDays(survey)).refuse_if_doubtful()
