@@ -11,6 +11,7 @@ from lakehouse.config.sources.base import Shape
 from lakehouse.config.table import Capture
 from lakehouse.destinations.sql.warehouse import Warehouse, open_warehouse
 from lakehouse.lake.lake import Lake
+from lakehouse.lake.manifest import RawManifest
 from lakehouse.lake.run_log import Failure
 from lakehouse.pipeline.extract.choosing import choose_extractor
 from lakehouse.pipeline.extract.extractor import ExtractOptions, Extractor
@@ -38,34 +39,32 @@ def pending_work(tables: Sequence[Table[Any]], lake: Lake, warehouse: Warehouse)
     failures = lake.run_log.current().failures
     import_user_code(tables)
 
-    def look(table: Table[Any]) -> tuple[Survey, Extractor, set[date]]:
+    def look(table: Table[Any]) -> tuple[Survey, Extractor, dict[date, RawManifest], set[date]]:
         """The part that asks only the lake, and so can be done for several tables at once."""
         held, loaded = recorded[table]
         refuse_losses(survey := Survey(table, lake, loaded or held))
-        states = surveyed_states(survey, loaded, warehouse.limits, (), failures, with_values=False)
-        days = _unfinished_days(survey, list(states)) | refreshes.unfinished_days(table)
-        return survey, choose_extractor(table, lake, reader, ExtractOptions()), days
+        states = list(surveyed_states(survey, loaded, warehouse.limits, (), failures, with_values=False))
+        raws = {state.day: state.raw for state in states if state.raw}
+        days = _unfinished_days(survey, states, raws) | refreshes.unfinished_days(table)
+        return survey, choose_extractor(table, lake, reader, ExtractOptions()), raws, days
 
     work: dict[date, list[Table[Any]]] = {}
     long = _LONG_FILE_HISTORY_DAYS if source.config.shape is Shape.FILES else _LONG_HISTORY_DAYS
     is_long = (source.project.today() - source.start_date).days > long
     with closing(open_reader(source)) as reader:
-        for survey, extractor, days in lake.store.map(look, tables, lambda _: is_long):
+        for survey, extractor, raws, days in lake.store.map(look, tables, lambda _: is_long):
             (mistimed := MistimedDays(survey)).refuse_if_doubtful()
-            today = source.project.today()
-            raws = {day: raw for day, raw in survey.raws.items() if source.start_date <= day <= today}
             days |= extractor.due_days(raws) | _missed_captures(survey.table, failures)
             if mistimed.days or mistimed.unloaded:
-                days |= (mistimed.days.keys() & raws.keys()) | {today}
+                days |= (mistimed.days.keys() & raws.keys()) | {source.project.today()}
             for day in days:
                 work.setdefault(day, []).append(survey.table)
     return work
 
 
-def _unfinished_days(survey: Survey, states: Sequence[DayState]) -> set[date]:
+def _unfinished_days(survey: Survey, states: Sequence[DayState], raws: dict[date, RawManifest]) -> set[date]:
     """Those that were extracted, and that a failure, a crash or a change of options has left work on."""
     lake = survey.lake
-    raws = {state.day: state.raw for state in states if state.raw}
     cleans = {state.day: state.clean for state in states if state.clean}
     days = {state.day for state in states if state.raw and state.progress != "loaded"}
     days |= lake.untidy_days(raws, survey.raw_files) | lake.untidy_days(cleans, survey.clean_files)

@@ -64,7 +64,7 @@ class SourceRun:
         self._extractors: dict[tuple[Table[Any], ExtractOptions], Extractor] = {}
         self._refreshes = Refreshes(source, self._lake.store)
         import_user_code(layers)
-        # Refuses a table whose masks have changed.
+        # Refuses a table whose masks have changed. The second line keeps the tables' order for warnings.
         made = list(self._lake.store.map(lambda table: self._extractor(table, options), layers))
         self._extractors = {(table, options): each for table, each in zip(layers, made, strict=True)}
         self._failed_days: set[date] = set()
